@@ -1,0 +1,307 @@
+# The one source of every error. After a change, run `nox -s codegen`.
+ranges:
+  - {name: validation, start: 1000, summary: The input is wrong; sending it again cannot help.}
+  - {name: credentials, start: 2000, summary: Someone must fix a key or a permission.}
+  - {name: upstream, start: 3000, summary: Another system failed or refused.}
+  - {name: limits, start: 4000, summary: A limit was reached.}
+  - {name: your_code, start: 5000, summary: The program or its configuration must change.}
+  - {name: control, start: 6000, summary: The work was stopped on purpose.}
+
+errors:
+  # The 15 errors that tools raise. Their numbers and messages are a wire format.
+  - name: INVALID_INPUT
+    number: 1001
+    parent: ModuleError
+    retryable: false
+    summary: The input is not valid.
+    factory: validation_error
+  - name: MISSING_REQUIRED_FIELD
+    number: 1002
+    parent: ModuleError
+    retryable: false
+    summary: A required field is missing.
+    fields: {field_name: str}
+    message: Required field "{field_name}" is missing
+    hint: Supply {field_name}.
+    factory: missing_field
+  - name: INVALID_FORMAT
+    number: 1003
+    parent: ModuleError
+    retryable: false
+    summary: A value has the wrong format.
+  - name: MISSING_SECRET
+    number: 2001
+    parent: ModuleError
+    retryable: false
+    summary: A secret is not configured.
+    fields: {secret_name: str, key_page: "str?"}
+    message: Required secret "{secret_name}" is not configured
+    hint:
+      - Set the environment variable {secret_name}, or pass api_key=. Make a key at {key_page}
+      - Set the environment variable {secret_name}, or pass it in secrets=.
+    factory: missing_secret
+  - name: INVALID_SECRET
+    number: 2002
+    parent: ModuleError
+    retryable: false
+    summary: A configured secret was refused.
+    fields: {secret_name: str, reason: "str?"}
+    message: ['Secret "{secret_name}" is invalid: {reason}', 'Secret "{secret_name}" is invalid']
+    hint: Replace the value of {secret_name}.
+    factory: invalid_secret
+  - name: UNAUTHORIZED
+    number: 2003
+    parent: ModuleError
+    retryable: false
+    summary: The caller may not do this.
+  - name: API_ERROR
+    number: 3001
+    parent: ModuleError
+    retryable: true
+    side_effect_state: unknown
+    summary: A service that the tool called answered with an error.
+    factory: api_error
+  - name: NETWORK_ERROR
+    number: 3002
+    parent: ModuleError
+    retryable: true
+    side_effect_state: unknown
+    summary: A connection could not be made, or was lost.
+    hint: Check the address, the network and any proxy.
+    factory: network_error
+  - name: TIMEOUT
+    number: 3003
+    code: timeout_error
+    class: AgentTimeoutError
+    parent: ModuleError
+    retryable: true
+    side_effect_state: unknown
+    summary: An operation took too long.
+    fields: {operation: str, seconds: "float?"}
+    message: Operation "{operation}" timed out
+    hint: ['Allow more than {seconds} seconds, or ask for less.', 'Allow more time, or ask for less.']
+    factory: timeout
+  - name: NOT_FOUND
+    number: 3004
+    parent: ModuleError
+    retryable: false
+    summary: The thing asked for does not exist.
+    fields: {resource: str, identifier: "str?"}
+    message: ['{resource} "{identifier}" not found', '{resource} not found']
+    factory: not_found
+  - name: RATE_LIMIT_EXCEEDED
+    number: 4001
+    code: rate_limit_error
+    class: RateLimitError
+    parent: ModuleError
+    retryable: true
+    summary: Too many requests in too short a time.
+    fields: {retry_after: "float?"}
+    message: Rate limit exceeded
+    hint: ['Wait {retry_after} seconds, then try again.', 'Wait, then try again.']
+    factory: rate_limit_error
+  - name: QUOTA_EXCEEDED
+    number: 4002
+    parent: ModuleError
+    retryable: false
+    summary: A quota or credit is used up; a short wait will not help.
+    fields: {quota_type: "str?"}
+    message: ['{quota_type} quota exceeded', Quota exceeded]
+    hint: Add credit or raise the limit on the account.
+    factory: quota_exceeded
+  - name: INTERNAL_ERROR
+    number: 5001
+    parent: ModuleError
+    retryable: false
+    side_effect_state: unknown
+    summary: Code failed in a way it did not expect.
+    factory: internal_error
+  - name: NOT_IMPLEMENTED
+    number: 5002
+    class: FeatureNotImplementedError
+    parent: ModuleError
+    retryable: false
+    summary: The feature does not exist yet.
+    fields: {feature: str}
+    message: Feature "{feature}" is not implemented
+    factory: not_implemented
+  - name: CONFIGURATION_ERROR
+    number: 5003
+    parent: ModuleError
+    retryable: false
+    summary: Something is set up wrongly.
+    factory: configuration_error
+
+  # Model calls. `detail` is the provider's own words, redacted.
+  - name: INVALID_REQUEST
+    number: 1101
+    parent: AgentError
+    retryable: false
+    summary: The provider refused the request as malformed or unsupported.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} refused the request: {detail}', The provider refused the request]
+    hint: Change the option, tool or input that the provider names.
+  - name: CONTEXT_LENGTH_EXCEEDED
+    number: 1102
+    parent: AgentError
+    retryable: false
+    summary: The conversation does not fit in the model's context window.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['The request is too long for {provider}: {detail}', The request is too long for the model]
+    hint: Send less (max_history_tokens=, max_tool_output=), or use a model with a larger window.
+  - name: AUTHENTICATION_ERROR
+    number: 2101
+    parent: AgentError
+    retryable: false
+    summary: The provider did not accept the API key.
+    fields: {provider: "str?", detail: "str?", variable: "str?", key_page: "str?"}
+    message: ['{provider} did not accept the API key: {detail}', The provider did not accept the API key]
+    hint:
+      - Check {variable} or api_key=. Make a key at {key_page}
+      - Check {variable} or api_key=.
+      - Check the key passed as api_key=.
+  - name: MODEL_ACCESS_DENIED
+    number: 2102
+    parent: AgentError
+    retryable: false
+    summary: The key is valid, but may not use this model or region.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} denied access: {detail}', The provider denied access]
+    hint: Enable the model for this key, project and region, or choose another model.
+  - name: PROVIDER_ERROR
+    number: 3101
+    parent: AgentError
+    retryable: true
+    summary: The provider failed, or its reply was garbled or empty.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} failed: {detail}', The provider failed]
+    hint: Try again or add fallbacks=. If it lasts, check base_url= and the provider's status page.
+  - name: OVERLOADED
+    number: 3102
+    parent: ProviderError
+    retryable: true
+    summary: The provider has no capacity just now.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} is overloaded: {detail}', The provider is overloaded]
+    hint: Try again shortly, or add fallbacks= from another vendor.
+  - name: INCOMPLETE_STREAM
+    number: 3103
+    parent: ProviderError
+    retryable: true
+    summary: A stream ended without its closing signal, so the reply may be cut.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['The stream from {provider} ended before the reply was complete', The stream ended before the reply was complete]
+    hint: Discard the text received and try again, or use stream(..., restart=True).
+  - name: MODEL_NOT_FOUND
+    number: 3104
+    parent: AgentError
+    retryable: false
+    summary: The provider has no such model.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} does not know this model: {detail}', The provider does not know this model]
+    hint: Check the model id and base_url= against the provider's list of models.
+  - name: CONTENT_FILTERED
+    number: 3105
+    parent: AgentError
+    retryable: false
+    summary: The provider's safety filter stopped the prompt or the reply, or the model refused.
+    fields: {provider: "str?", detail: "str?"}
+    message: ['{provider} filtered the content: {detail}', The provider filtered the content]
+    hint: Reword the request.
+  - name: OUTPUT_TRUNCATED
+    number: 4101
+    parent: AgentError
+    retryable: false
+    summary: The reply was cut at the token cap. None of its tool calls ran.
+    message: The model's reply was cut at the token cap
+    hint: Raise max_output_tokens=, or ask for less.
+  - name: LIMIT_EXCEEDED
+    number: 4102
+    parent: AgentError
+    retryable: false
+    summary: A response, argument or result is larger or deeper than its stated limit.
+    fields: {subject: str, limit: int, unit: str, option: "str?"}
+    message: '{subject} is over the limit of {limit} {unit}'
+    hint: ['Make it smaller, or raise {option}=.', Make it smaller.]
+
+  # Runs.
+  - name: MAX_TURNS
+    number: 4201
+    parent: AgentError
+    retryable: false
+    summary: The model was still calling tools at the last turn allowed.
+    fields: {limit: int}
+    message: The run had no answer after {limit} turns
+    hint: Resume with a higher max_turns=, or check why the model keeps calling tools.
+  - name: INVALID_CONFIG
+    number: 5101
+    class: RouterConfigError
+    parent: ConfigurationError
+    retryable: false
+    side_effect_state: not_started
+    summary: An option of a client, model, tool or store is malformed.
+    fields: {path: str, expected: str}
+    message: Option "{path}" is not valid
+    hint: It must be {expected}.
+  - name: ABORTED
+    number: 6001
+    class: AbortError
+    parent: AgentError
+    retryable: false
+    summary: The caller cancelled.
+    message: The call was cancelled
+    hint: Check side_effect_state before starting again.
+  - name: DEADLINE_EXCEEDED
+    number: 6002
+    parent: AgentTimeoutError
+    retryable: true
+    side_effect_state: unknown
+    summary: The whole call ran past its timeout.
+    fields: {operation: str, seconds: "float?"}
+    message: ['The {operation} passed its deadline of {seconds} seconds', 'The {operation} passed its deadline']
+    hint: Raise timeout=, and check side_effect_state before starting again.
+
+  # Tool calls.
+  - name: INVALID_TOOL_INPUT
+    number: 1201
+    parent: AgentError
+    retryable: false
+    summary: A tool's arguments do not match its schema. The tool did not run.
+    fields: {tool_id: str, problems: str}
+    message: "Invalid arguments for tool \"{tool_id}\":\n{problems}"
+    hint: Correct these arguments and call the tool again.
+  - name: TOOL_NOT_FOUND
+    number: 1202
+    parent: AgentError
+    retryable: false
+    summary: No tool in scope has this name.
+    fields: {tool_id: str, nearest: "str?"}
+    message: There is no tool "{tool_id}"
+    hint: ['Did you mean "{nearest}"?', Use one of the tools on offer.]
+  - name: TOOL_EXECUTION_ERROR
+    number: 5201
+    parent: AgentError
+    retryable: false
+    side_effect_state: unknown
+    summary: A tool crashed, or failed while on_tool_error is "raise".
+    fields: {tool_id: str, error_type: str}
+    message: Tool "{tool_id}" failed with {error_type}
+    hint: See __cause__. Raise a ModuleError for failures that the caller should read.
+  - name: UNSUPPORTED_SCHEMA
+    number: 5202
+    parent: ConfigurationError
+    retryable: false
+    side_effect_state: not_started
+    summary: A schema cannot be enforced here, or cannot be adapted for the provider.
+    fields: {tool_id: str, reason: str}
+    message: 'The schema of "{tool_id}" is not supported: {reason}'
+    hint: Give it a self-contained JSON Schema whose root is an object.
+  - name: OUTCOME_UNKNOWN
+    number: 6101
+    parent: AgentError
+    retryable: false
+    side_effect_state: unknown
+    summary: A write may or may not have taken effect, so it is not sent again.
+    fields: {tool_id: str, operation_id: str}
+    message: An earlier call of "{tool_id}" ({operation_id}) may have taken effect, so it was not run again
+    hint: Check upstream what happened, then call reconcile("{operation_id}", state=...).
