@@ -34,11 +34,9 @@ errors:
     parent: ModuleError
     retryable: false
     summary: A secret is not configured.
-    fields: {secret_name: str, key_page: "str?"}
+    fields: {secret_name: str}
     message: Required secret "{secret_name}" is not configured
-    hint:
-      - Set the environment variable {secret_name}, or pass api_key=. Make a key at {key_page}
-      - Set the environment variable {secret_name}, or pass it in secrets=.
+    hint: Set the environment variable {secret_name}, or pass it in secrets=.
     factory: missing_secret
   - name: INVALID_SECRET
     number: 2002
@@ -130,9 +128,22 @@ errors:
     parent: ModuleError
     retryable: false
     summary: Something is set up wrongly.
+    fields: {path: "str?", expected: "str?"}
+    message: ['Option "{path}" is not valid', Something is set up wrongly]
+    hint: It must be {expected}.
     factory: configuration_error
+    factory_takes: message
 
   # Model calls. `detail` is the provider's own words, redacted.
+  - name: MISSING_API_KEY
+    number: 5102
+    parent: ConfigurationError
+    retryable: false
+    side_effect_state: not_started
+    summary: A provider needs a key, and none is set.
+    fields: {provider: str, variable: str, key_page: str}
+    message: There is no API key for {provider}
+    hint: Set the environment variable {variable}, or pass api_key=. Make a key at {key_page}
   - name: INVALID_REQUEST
     number: 1101
     parent: AgentError
@@ -239,7 +250,7 @@ errors:
     parent: ConfigurationError
     retryable: false
     side_effect_state: not_started
-    summary: An option of a client, model, tool or store is malformed.
+    summary: An option given to a router is malformed.
     fields: {path: str, expected: str}
     message: Option "{path}" is not valid
     hint: It must be {expected}.
@@ -305,3 +316,46 @@ errors:
     fields: {tool_id: str, operation_id: str}
     message: An earlier call of "{tool_id}" ({operation_id}) may have taken effect, so it was not run again
     hint: Check upstream what happened, then call reconcile("{operation_id}", state=...).
+
+  # Stores.
+  - name: STORE_UNAVAILABLE
+    number: 3301
+    parent: AgentError
+    retryable: true
+    summary: The store could not be read or written.
+    fields: {detail: str}
+    message: 'The store failed: {detail}'
+    hint: Check the database's connection, disk space and permissions.
+  - name: STORE_UNREADABLE
+    number: 5301
+    parent: AgentError
+    retryable: false
+    summary: The store holds a format that this release cannot read. Nothing in it was changed.
+    fields: {detail: str}
+    message: 'The store cannot be read: {detail}'
+    hint: Check that it is a Surefoot store, and upgrade Surefoot if a newer release wrote it.
+  - name: CAPACITY_EXCEEDED
+    number: 4301
+    parent: AgentError
+    retryable: true
+    summary: There was no room for the call, so it did not run.
+    fields: {resource: str, remedy: str}
+    message: No room in {resource}
+    hint: Try again later, or {remedy}.
+  - name: CLEANUP_FAILED
+    number: 5302
+    parent: AgentError
+    retryable: false
+    summary: Closing a client failed. Outcomes already returned still hold.
+    fields: {resource: str}
+    message: Could not close {resource}
+    hint: See __cause__. Everything else was closed.
+  - name: MISSING_EXTRA
+    number: 5103
+    parent: ConfigurationError
+    retryable: false
+    side_effect_state: not_started
+    summary: A feature needs optional packages that are not installed.
+    fields: {feature: str, extra: str}
+    message: '{feature} needs the "{extra}" extra'
+    hint: 'Install it with: pip install "surefoot[{extra}]"'

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import attrs
 import msgspec
 
-from surefoot.errors import InvalidFormatError, RouterConfigError
+from surefoot.errors import InvalidFormatError
+from surefoot.errors.options import bad_option
 
 _MESSAGE_FORMAT = 1
 
@@ -64,9 +65,9 @@ class Attachment:
 
     def __attrs_post_init__(self) -> None:
         if not (self.is_image or self.media_type == "application/pdf"):
-            raise RouterConfigError(path="media_type", expected="an image type or application/pdf")
+            raise bad_option("media_type", "an image type or application/pdf")
         if not isinstance(self.data, bytes if self.url is None else type(None)):
-            raise RouterConfigError(path="data", expected="bytes, unless url= is given instead")
+            raise bad_option("data", "bytes, unless url= is given instead")
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Attachment:
@@ -78,7 +79,7 @@ class Attachment:
             data = file.read_bytes()
         except OSError as error:
             expected = f"a readable file ({error.strerror})"
-            raise RouterConfigError(path="path", expected=expected) from None
+            raise bad_option("path", expected) from None
         return cls(mimetypes.guess_type(file.name)[0] or "", data, name=file.name)
 
     @property
