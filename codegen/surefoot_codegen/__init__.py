@@ -1,0 +1,1 @@
+"""Turns an error catalogue into Python, Markdown and JSON. Run it as `surefoot-codegen`."""

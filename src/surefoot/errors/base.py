@@ -1,14 +1,15 @@
 """What every error can do. The classes themselves are generated from `spec/errors.yaml`.
 
-    AgentError                 all that the SDK raises
-    ├── ModuleError            what a tool raises for its caller to read
-    └── ...                    see docs/error-reference.md
+AgentError                 all that the SDK raises
+├── ModuleError            what a tool raises for its caller to read
+└── ...                    see docs/error-reference.md
 """
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from enum import StrEnum
 from string import Formatter
 from typing import Any, ClassVar, Literal, Self, TypeGuard
 
@@ -21,6 +22,17 @@ SideEffectState = Literal["not_started", "unknown", "completed"]
 _by_code: dict[str, type[AgentError]] = {}
 _by_number: dict[int, type[AgentError]] = {}
 _RUN_FACTS = ("retryable", "retry_after", "side_effect_state", "resumable", "run_id")
+
+
+class NumberedCode(StrEnum):
+    """The base of every generated enum: a string with a number."""
+
+    number: int
+
+    def __new__(cls, code: str, number: int = 0) -> Self:
+        member = str.__new__(cls, code)
+        member._value_, member.number = code, number
+        return member
 
 
 @attrs.frozen
@@ -71,6 +83,8 @@ class AgentError(Exception):
     """Status, request id, provider and redacted request headers, where there are any."""
 
     summary: ClassVar[str] = "Something failed."
+    deprecated: ClassVar[str | None] = None
+    """What to use instead, if the catalogue says this error is on its way out."""
     _field_names: ClassVar[tuple[str, ...]] = ()
     _message_templates: ClassVar[tuple[str, ...]] = ()
     _hint_templates: ClassVar[tuple[str, ...]] = ()
@@ -78,6 +92,9 @@ class AgentError(Exception):
     def __init_subclass__(cls) -> None:
         if "code" in vars(cls) and "number" in vars(cls):
             _by_code[cls.code] = _by_number[cls.number] = cls
+            # A parent's templates speak of the parent's fields, so an entry inherits none.
+            for name in ("deprecated", "_field_names", "_message_templates", "_hint_templates"):
+                setattr(cls, name, vars(cls).get(name, vars(AgentError)[name]))
 
     def __init__(
         self,
@@ -89,7 +106,7 @@ class AgentError(Exception):
         retry_after: float | None = None,
         side_effect_state: SideEffectState | None = None,
     ) -> None:
-        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, {})
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state)
 
     def _fill(
         self,
@@ -99,7 +116,8 @@ class AgentError(Exception):
         retryable: bool | None,
         retry_after: float | None,
         side_effect_state: SideEffectState | None,
-        fields: Mapping[str, Any],
+        /,
+        **fields: Any,
     ) -> None:
         """The body of every generated `__init__`."""
         fields = mask(fields) if fields else {}
@@ -177,6 +195,25 @@ class ModuleErrorBase(AgentError):
 
     side_effect_state: SideEffectState = "completed"
 
+    def __init__(
+        self,
+        code: str | int,
+        message: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        hint: str | None = None,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        kind = class_for(code)
+        if kind is None or not issubclass(kind, ModuleErrorBase):
+            raise _misuse("code", "the code of a ModuleError, such as ErrorCode.INVALID_INPUT")
+        # Choosing the class in `__new__` would make Python call its `__init__` with these arguments.
+        self.__class__ = kind
+        fields = {name: (metadata or {}).get(name) for name in kind._field_names}
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, **fields)
+
     def to_result(self) -> dict[str, Any]:
         """The wire shape that a model or a program in another language reads."""
         result = {"success": False, "error": mask_text(self.what_happened), "code": self.number}
@@ -196,6 +233,12 @@ class ModuleErrorBase(AgentError):
         return error  # type: ignore[return-value]
 
 
+def _misuse(path: str, expected: str) -> AgentError:
+    kind: Any = _by_code["configuration_error"]
+    error: AgentError = kind(path=path, expected=expected, side_effect_state="not_started")
+    return error
+
+
 def _blank(kind: type[AgentError], args: tuple[Any, ...]) -> AgentError:
     return Exception.__new__(kind, *args)
 
@@ -206,7 +249,7 @@ def _restore(
     metadata = dict(metadata or {})
     fields = {name: metadata.get(name) for name in kind._field_names}
     error = _blank(kind, ())
-    error._fill(message, metadata, hint, None, metadata.get("retry_after"), None, fields)
+    error._fill(message, metadata, hint, None, metadata.get("retry_after"), None, **fields)
     return error
 
 

@@ -1,0 +1,3 @@
+from surefoot_codegen.cli import main
+
+raise SystemExit(main())
