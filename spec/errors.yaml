@@ -65,8 +65,11 @@ errors:
     retryable: true
     side_effect_state: unknown
     summary: A connection could not be made, or was lost.
-    hint: Check the address, the network and any proxy.
+    fields: {origin: "str?", detail: "str?"}
+    message: ['The connection to {origin} failed: {detail}', A connection failed]
+    hint: Check that {origin} is the right address and can be reached, through any proxy.
     factory: network_error
+    factory_takes: message
   - name: TIMEOUT
     number: 3003
     code: timeout_error
@@ -203,6 +206,15 @@ errors:
     fields: {provider: "str?", detail: "str?"}
     message: ['The stream from {provider} ended before the reply was complete', The stream ended before the reply was complete]
     hint: Discard the text received and try again, or use stream(..., restart=True).
+  - name: CERTIFICATE_REJECTED
+    number: 3106
+    parent: NetworkError
+    retryable: false
+    side_effect_state: not_started
+    summary: The server's TLS certificate is not trusted. Nothing was sent.
+    fields: {origin: "str?", detail: "str?"}
+    message: ['The certificate of {origin} was rejected: {detail}', A certificate was rejected]
+    hint: Check the host name. For a private CA, set SSL_CERT_FILE to its certificate.
   - name: MODEL_NOT_FOUND
     number: 3104
     parent: AgentError

@@ -1,0 +1,8 @@
+"""Waiting, deadlines, cancellation and threads, so that the layers above are written once."""
+
+from surefoot.runtime.aio import AsyncRuntime
+from surefoot.runtime.base import NEVER, Job, Runtime
+from surefoot.runtime.blocking import BlockingRuntime
+from surefoot.runtime.cancel import CancelToken
+
+__all__ = ["NEVER", "AsyncRuntime", "BlockingRuntime", "CancelToken", "Job", "Runtime"]
