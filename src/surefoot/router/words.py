@@ -37,7 +37,7 @@ _PREFIXING_LETTER = re.compile(f"[{_PREFIXING}]")
 _OPTIONAL_MARK = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u0640\u064b-\u065f]")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]")
 _ASCII_WORD = re.compile("[A-Za-z0-9]+")
-_HUMP = re.compile("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_HUMP = re.compile("(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.[a-z]{2}))")
 
 
 def spell_out(identifier: str) -> str:
