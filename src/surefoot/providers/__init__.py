@@ -1,0 +1,51 @@
+"""Models: a factory for each provider, and the protocol for your own. See docs/providers.md."""
+
+from surefoot.providers.contract import (
+    Model,
+    ModelReply,
+    ModelRequest,
+    ModelSettings,
+    Provider,
+    ReplySink,
+    ToolSpec,
+)
+from surefoot.providers.factories import (
+    ModelOptions,
+    anthropic,
+    azure,
+    deepseek,
+    google,
+    groq,
+    mistral,
+    model_from_string,
+    ollama,
+    openai,
+    openai_chat,
+    openai_compatible,
+    openrouter,
+    xai,
+)
+
+__all__ = [
+    "Model",
+    "ModelOptions",
+    "ModelReply",
+    "ModelRequest",
+    "ModelSettings",
+    "Provider",
+    "ReplySink",
+    "ToolSpec",
+    "anthropic",
+    "azure",
+    "deepseek",
+    "google",
+    "groq",
+    "mistral",
+    "model_from_string",
+    "ollama",
+    "openai",
+    "openai_chat",
+    "openai_compatible",
+    "openrouter",
+    "xai",
+]
