@@ -38,3 +38,9 @@ def data():
     if not folder:
         pytest.skip("SUREFOOT_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(params=[False, True], ids=["run", "stream"])
+def streamed(request):
+    """For `support.ask`: the test runs once without a stream, and once with."""
+    return request.param

@@ -2,8 +2,11 @@
 
 import asyncio
 import inspect
+import json
+import pickle
 import threading
 import time
+import traceback
 from concurrent.futures import Future
 from contextlib import ExitStack
 
@@ -154,3 +157,31 @@ class Blocked:
             return self._do(lambda: anext(self.wrapped))
         except StopAsyncIteration:
             raise StopIteration from None
+
+
+def ask(agent, streamed, prompt="Hello", **options):
+    """The result of `run`, or of a `stream` read to its end."""
+    if not streamed:
+        return agent.run(prompt, **options)
+    with agent.stream(prompt, **options) as stream:
+        list(stream)
+        return stream.result
+
+
+def of_type(kind, events):
+    """The events whose `type` is `kind`."""
+    return [event for event in events if event.type == kind]
+
+
+def every_view(error):
+    """All the text that an error, and those chained to it, can be made to show."""
+    views = ["".join(traceback.format_exception(error)), pickle.dumps(error).decode("latin-1")]
+    views += [json.dumps(error.to_dict()), repr(error.details), repr(error.attempts)]
+    waiting, seen = [error, *(attempt.error for attempt in error.attempts)], set()
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            state = {name: value for name, value in vars(each).items() if name != "run"}
+            views += [str(each), repr(each), repr(each.args), repr(state)]
+            waiting += [each.__cause__, each.__context__]
+    return "\n".join(views)
