@@ -1,63 +1,88 @@
 """The `surefoot-codegen` command."""
 
 import argparse
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
-import yaml
+from surefoot_codegen import output, render
+from surefoot_codegen.compatibility import BREAKING, compare
+from surefoot_codegen.loader import load
+from surefoot_codegen.mistakes import Refusal
 
-from surefoot_codegen.model import Catalogue, Entry, Field, Range
-from surefoot_codegen.placeholders import Template
-from surefoot_codegen.render import render_markdown, render_python
-
-
-def _templates(value: str | list[str]) -> tuple[Template, ...]:
-    return tuple(map(Template, [value] if isinstance(value, str) else value))
-
-
-def _load(data: Any) -> Catalogue:
-    states = {"AgentError": "not_started", "ModuleError": "completed"}
-    entries: list[Entry] = []
-    waiting = list(data["errors"])
-    while waiting:
-        raw = next(each for each in waiting if each["parent"] in states)
-        waiting.remove(raw)
-        name = raw.get(
-            "class", raw["name"].title().replace("_", "").removesuffix("Error") + "Error"
-        )
-        states[name] = raw.get("side_effect_state", states[raw["parent"]])
-        fields = tuple(Field(k, v.rstrip("?"), "?" in v) for k, v in raw.get("fields", {}).items())
-        takes = raw.get("factory_takes", "fields" if "message" in raw else "message")
-        entries.append(
-            Entry(
-                raw["name"],
-                raw["number"],
-                raw.get("code", raw["name"].lower()),
-                name,
-                raw["parent"],
-                raw["retryable"],
-                states[name],
-                raw["summary"],
-                fields,
-                _templates(raw.get("message", [])),
-                _templates(raw.get("hint", [])),
-                raw.get("factory"),
-                takes,
-                None,
-            )
-        )
-    ranges = [Range(r["name"], r["start"], r["start"] + 999, r["summary"]) for r in data["ranges"]]
-    return Catalogue(True, "ErrorCode", tuple(ranges), tuple(entries), frozenset())
+_OUTPUTS = {
+    "python": (render.python, "a typed module of classes, an enum and factories"),
+    "markdown": (render.markdown, "a reference page"),
+    "json": (render.data, "the catalogue as data, for programs in other languages"),
+    "schema": (lambda _: render.schema(), "the JSON Schema of catalogues, for editors"),
+}
 
 
-def main() -> int:
-    """Run the command."""
-    parser = argparse.ArgumentParser(prog="surefoot-codegen")
-    for name in ("spec", "--python", "--markdown"):
-        parser.add_argument(name, type=Path)
-    options = parser.parse_args()
-    catalogue = _load(yaml.safe_load(options.spec.read_bytes()))
-    for path, render in ((options.python, render_python), (options.markdown, render_markdown)):
-        if path:
-            path.write_bytes(render(catalogue).encode())
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="surefoot-codegen",
+        description="Check an error catalogue, and generate code and documents from it.",
+    )
+    parser.add_argument("spec", type=Path, metavar="SPEC", help="the catalogue, in YAML")
+    for name, (_, what) in _OUTPUTS.items():
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write {what}")
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing; print a diff and fail if stale"
+    )
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="OLD_SPEC",
+        help="fail on changes since OLD_SPEC that would break callers",
+    )
+    options = parser.parse_args(arguments)
+    files = [path.resolve() for name in ("spec", *_OUTPUTS) if (path := getattr(options, name))]
+    if len(set(files)) < len(files):
+        parser.error("the catalogue and each output must be different files")
+    return options
+
+
+def _show(lines: Iterable[str], stream: TextIO) -> None:
+    """Print lines that quote a catalogue, which must not be able to steer the terminal."""
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        if not line.isprintable():
+            line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
+        print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def _run(options: argparse.Namespace) -> int:
+    catalogue = load(options.spec)
+    is_breaking = False
+    if options.against:
+        changes = list(compare(load(options.against, is_sdk=catalogue.is_sdk), catalogue))
+        _show((f"{kind}: {text}" for kind, text in changes), sys.stdout)
+        is_breaking = any(change.kind == BREAKING for change in changes)
+    outputs = {
+        path: make(catalogue)
+        for name, (make, _) in _OUTPUTS.items()
+        if (path := getattr(options, name))
+    }
+    diff = list(output.differences(outputs)) if options.check else []
+    _show(diff, sys.stdout)
+    if is_breaking:
+        raise Refusal(f"{options.spec}: error: this would break callers of {options.against}")
+    if diff:
+        return 1
+    written = [] if options.check else output.write(outputs)
+    report = [f"{path}: {'written' if path in written else 'up to date'}" for path in outputs]
+    _show(report or [f"{options.spec}: valid; no output was asked for"], sys.stdout)
     return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command. 0 is success; 1 a mistake, stale output or a breaking change."""
+    options = _parse(arguments)
+    try:
+        return _run(options)
+    except Refusal as refusal:
+        _show(refusal.args, sys.stderr)
+    except OSError as error:
+        _show([f"{error.filename or 'surefoot-codegen'}: error: {error.strerror}"], sys.stderr)
+    return 1

@@ -37,6 +37,7 @@ class Entry:
     side_effect_state: str
     summary: str
     fields: tuple[Field, ...]
+    attributes: tuple[str, ...]
     messages: tuple[Template, ...]
     hints: tuple[Template, ...]
     factory: str | None
@@ -47,6 +48,12 @@ class Entry:
     def own_fields(self) -> tuple[Field, ...]:
         """The fields but for `retry_after`, which every error has already."""
         return tuple(field for field in self.fields if field.name != "retry_after")
+
+    @property
+    def attribute_types(self) -> dict[str, str]:
+        """The type of each attribute that the class declares."""
+        types = {field.name: field.type for field in self.own_fields}
+        return types | dict.fromkeys(self.attributes, "Any")
 
     @property
     def factory_fields(self) -> tuple[Field, ...]:

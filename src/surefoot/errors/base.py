@@ -8,20 +8,31 @@ AgentError                 all that the SDK raises
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import StrEnum
 from string import Formatter
-from typing import Any, ClassVar, Literal, Self, TypeGuard
+from typing import Any, ClassVar, Literal, Self, TypeGuard, cast, get_args
 
 import attrs
 
 from surefoot.redaction import describe, mask, mask_text, redact, redact_text
 
 SideEffectState = Literal["not_started", "unknown", "completed"]
+Texts = tuple[str, ...]
 
-_by_code: dict[str, type[AgentError]] = {}
-_by_number: dict[int, type[AgentError]] = {}
-_RUN_FACTS = ("retryable", "retry_after", "side_effect_state", "resumable", "run_id")
+_STATES = get_args(SideEffectState)
+# By code, by number, and by both: two users' catalogues may share a code or a number.
+_classes: dict[object, type[AgentError]] = {}
+_RUN_FACTS = {
+    "retryable": bool,
+    "retry_after": int | float | None,
+    "side_effect_state": str,
+    "resumable": bool,
+    "run_id": str | None,
+}
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 class NumberedCode(StrEnum):
@@ -43,7 +54,7 @@ class Attempt:
     error: AgentError
 
 
-def _render(templates: tuple[str, ...], fields: Mapping[str, Any]) -> str:
+def _render(templates: Texts, fields: Mapping[str, Any]) -> str:
     """The first template whose fields all have values. Placeholders are only looked up."""
     for template in templates:
         parts = list(Formatter().parse(template))
@@ -83,18 +94,21 @@ class AgentError(Exception):
     """Status, request id, provider and redacted request headers, where there are any."""
 
     summary: ClassVar[str] = "Something failed."
-    deprecated: ClassVar[str | None] = None
-    """What to use instead, if the catalogue says this error is on its way out."""
-    _field_names: ClassVar[tuple[str, ...]] = ()
-    _message_templates: ClassVar[tuple[str, ...]] = ()
-    _hint_templates: ClassVar[tuple[str, ...]] = ()
+    _field_names: Texts = ()
+    _message_templates: Texts = ()
+    _hint_templates: Texts = ()
 
-    def __init_subclass__(cls) -> None:
-        if "code" in vars(cls) and "number" in vars(cls):
-            _by_code[cls.code] = _by_number[cls.number] = cls
-            # A parent's templates speak of the parent's fields, so an entry inherits none.
-            for name in ("deprecated", "_field_names", "_message_templates", "_hint_templates"):
-                setattr(cls, name, vars(cls).get(name, vars(AgentError)[name]))
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "code" not in vars(cls) or "number" not in vars(cls):
+            return
+        for key in (cls.code, cls.number, (cls.code, cls.number)):
+            if key not in _classes or _classes[key].__module__ != "surefoot.errors.generated":
+                _classes[key] = cls
+        # A parent's templates speak of the parent's fields, so they go with its `__init__`.
+        if "__init__" in vars(cls):
+            for name in ("_field_names", "_message_templates", "_hint_templates"):
+                setattr(cls, name, vars(cls).get(name, ()))
 
     def __init__(
         self,
@@ -120,20 +134,32 @@ class AgentError(Exception):
         **fields: Any,
     ) -> None:
         """The body of every generated `__init__`."""
+        if not isinstance(metadata, Mapping | None):
+            raise _misuse("metadata", "a mapping")
+        if not isinstance(retryable, bool | None):
+            raise _misuse("retryable", "True or False")
+        if side_effect_state is not None and side_effect_state not in _STATES:
+            raise _misuse("side_effect_state", f"one of {', '.join(_STATES)}")
         fields = mask(fields) if fields else {}
         vars(self).update(fields)
         if retryable is not None:
             self.retryable = retryable
         if side_effect_state is not None:
             self.side_effect_state = side_effect_state
-        self.retry_after = retry_after
-        given = {k: v for k, v in {**fields, "retry_after": retry_after}.items() if v is not None}
+        given = {name: value for name, value in fields.items() if value is not None}
+        if retry_after is not None:
+            given["retry_after"] = mask(retry_after)
         self.metadata = {**given, **mask(metadata)} if metadata else given
+        # Callers do sums with it, so a header's raw text stays in the metadata only.
+        wait = self.metadata.get("retry_after") if retry_after is None else retry_after
+        self.retry_after = wait if isinstance(wait, int | float) and wait < math.inf else None
         self.details = {}
         if message is None:
             message = _render(self._message_templates, given) or self.summary
         self.what_happened = mask_text(describe(message, str))
-        self.hint = redact_text(hint or _render(self._hint_templates, given)) or None
+        if hint is None:
+            hint = _render(self._hint_templates, given)
+        self.hint = redact_text(describe(hint, str)) or None
         self.args = (self.message,)
 
     @property
@@ -154,7 +180,7 @@ class AgentError(Exception):
 
     def to_dict(self) -> dict[str, Any]:
         """Log-safe JSON data, which `from_dict` reads back."""
-        data = {
+        facts = {
             "code": str(self.code),
             "number": self.number,
             "message": self.what_happened,
@@ -163,31 +189,21 @@ class AgentError(Exception):
             "metadata": self.metadata,
             "details": self.details,
         }
-        attempts = [{"model_id": a.model_id, "error": a.error.to_dict()} for a in self.attempts]
-        return {**_as_json(redact(data)), "attempts": attempts}
+        data: dict[str, Any] = _as_json(redact(facts))
+        data["attempts"] = [
+            {"model_id": each.model_id, "error": each.error.to_dict()} for each in self.attempts
+        ]
+        # A wrapper, such as RouterOperationError, shows its cause's code instead of its own.
+        if isinstance(cause := vars(self).get("error"), AgentError):
+            data["wraps"] = {"as": type(self).code, "error": cause.to_dict()}
+        return data
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> AgentError:
         """The error that `to_dict` described. Imports nothing, and keeps an unknown code."""
-        try:
-            code, number = data["code"], data.get("number")
-            kind = _by_code.get(code, AgentError)
-            error = _restore(kind, data.get("message"), data.get("metadata"), data.get("hint"))
-            if kind is AgentError:
-                error.code, error.number = code, number or kind.number
-            vars(error).update({name: data[name] for name in _RUN_FACTS if name in data})
-            error.details = redact(dict(data.get("details") or {}))
-            error.attempts = tuple(
-                Attempt(each["model_id"], AgentError.from_dict(each["error"]))
-                for each in data.get("attempts", ())
-            )
-        except (KeyError, TypeError, ValueError, AttributeError):
-            pass
-        else:
-            return error
-        raise _by_code["invalid_format"](
-            "This is not the output of AgentError.to_dict()", side_effect_state="not_started"
-        )
+        with suppress(AgentError, *_MALFORMED):
+            return _from_dict(data)
+        raise _malformed("AgentError.to_dict()")
 
 
 class ModuleErrorBase(AgentError):
@@ -207,11 +223,18 @@ class ModuleErrorBase(AgentError):
         side_effect_state: SideEffectState | None = None,
     ) -> None:
         kind = class_for(code)
+        is_subclassed = ModuleErrorBase not in type(self).__bases__
+        if kind is None and is_subclassed and isinstance(code, str) and message is None:
+            kind, message = type(self), code
         if kind is None or not issubclass(kind, ModuleErrorBase):
             raise _misuse("code", "the code of a ModuleError, such as ErrorCode.INVALID_INPUT")
-        # Choosing the class in `__new__` would make Python call its `__init__` with these arguments.
-        self.__class__ = kind
-        fields = {name: (metadata or {}).get(name) for name in kind._field_names}
+        if is_subclassed:
+            for name in ("code", "number", "retryable", "side_effect_state"):
+                setattr(self, name, getattr(kind, name))
+        else:
+            # Were `__new__` to choose the class, Python would hand it these same arguments.
+            self.__class__ = kind
+        fields = _fields_in(metadata, kind)
         self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, **fields)
 
     def to_result(self) -> dict[str, Any]:
@@ -224,32 +247,66 @@ class ModuleErrorBase(AgentError):
     @classmethod
     def from_result(cls, result: Mapping[str, Any]) -> Self:
         """The error that `to_result` described. Keeps a number it does not know."""
-        number = result["code"]
-        kind = _by_number.get(number, cls)
-        if not issubclass(kind, cls):
-            kind = cls
-        error = _restore(kind, result.get("error"), result.get("metadata"), None)
-        error.number = number
-        return error  # type: ignore[return-value]
+        with suppress(AgentError, *_MALFORMED):
+            number = _checked(result["code"], int)
+            kind = _classes.get(number, cls)
+            kind = kind if issubclass(kind, cls) else cls
+            error = _restore(kind, result.get("error"), result.get("metadata"))
+            error.number = number
+            return cast("Self", error)
+        raise _malformed("ModuleError.to_result()")
 
 
 def _misuse(path: str, expected: str) -> AgentError:
-    kind: Any = _by_code["configuration_error"]
-    error: AgentError = kind(path=path, expected=expected, side_effect_state="not_started")
-    return error
+    # This replaces the error that a tool meant to raise, so what the tool did is not known.
+    kind: Callable[..., AgentError] = _classes["configuration_error"]
+    return kind(path=path, expected=expected, side_effect_state="unknown")
+
+
+def _malformed(source: str) -> AgentError:
+    message = f"This is not the output of {source}"
+    return _classes["invalid_format"](message, side_effect_state="not_started")
 
 
 def _blank(kind: type[AgentError], args: tuple[Any, ...]) -> AgentError:
     return Exception.__new__(kind, *args)
 
 
-def _restore(
-    kind: type[AgentError], message: str | None, metadata: Any, hint: str | None
-) -> AgentError:
-    metadata = dict(metadata or {})
-    fields = {name: metadata.get(name) for name in kind._field_names}
+def _checked(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError
+    return value
+
+
+def _fields_in(metadata: object, kind: type[AgentError]) -> dict[str, Any]:
+    values = metadata if isinstance(metadata, Mapping) else {}
+    return {name: values.get(name) for name in kind._field_names}
+
+
+def _restore(kind: type[AgentError], message: Any, metadata: Any, hint: Any = None) -> AgentError:
     error = _blank(kind, ())
-    error._fill(message, metadata, hint, None, metadata.get("retry_after"), None, **fields)
+    error._fill(message, metadata, hint, None, None, None, **_fields_in(metadata, kind))
+    return error
+
+
+def _from_dict(data: Mapping[str, Any]) -> AgentError:
+    code, number = _checked(data["code"], str), _checked(data.get("number"), int | None)
+    wraps = data.get("wraps")
+    key = wraps["as"] if wraps else code
+    kind = _classes.get((key, number)) or _classes.get(key, AgentError)
+    error = _restore(kind, data.get("message"), data.get("metadata"), data.get("hint") or "")
+    error.code, error.number = code, number or kind.number
+    for name, kind_of_value in _RUN_FACTS.items():
+        if name in data:
+            setattr(error, name, _checked(data[name], kind_of_value))
+    if error.side_effect_state not in _STATES:
+        raise ValueError
+    error.details = redact(dict(data.get("details") or {}))
+    error.attempts = tuple(
+        Attempt(each["model_id"], _from_dict(each["error"])) for each in data.get("attempts", ())
+    )
+    if wraps:
+        vars(error)["error"] = _from_dict(wraps["error"])
     return error
 
 
@@ -260,11 +317,11 @@ def _as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=plain), parse_constant=str)
 
 
-def class_for(code_or_number: str | int) -> type[AgentError] | None:
-    """The registered class with this code or number."""
-    if isinstance(code_or_number, str):
-        return _by_code.get(code_or_number)
-    return _by_number.get(code_or_number)
+def class_for(code_or_number: object) -> type[AgentError] | None:
+    """The registered class with this enum member, code or number."""
+    if isinstance(code_or_number, NumberedCode):
+        return _classes.get((code_or_number, code_or_number.number))
+    return _classes.get(code_or_number) if isinstance(code_or_number, str | int) else None
 
 
 def is_agent_error(value: object) -> TypeGuard[AgentError]:
