@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Preset(NamedTuple):
-    """A provider's address, key and habits. The defaults suit an unknown Chat Completions server."""
+    """A provider's address, key and habits. The defaults suit any Chat Completions server."""
 
     name: str
     base_url: str | None = None

@@ -27,6 +27,12 @@ from surefoot.providers.presets import Preset
 
 Json = dict[str, Any]
 
+THINKING_BUDGETS = {
+    **{"none": 0, "minimal": 1024, "low": 2048, "medium": 8192},
+    **{"high": 16_384, "xhigh": 24_576, "max": 24_576},
+}
+"""Tokens for each reasoning effort, for older models that take only a budget."""
+
 _SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _encode = msgspec.json.Encoder().encode
 

@@ -186,6 +186,13 @@ class Reader(ABC):
         return at_cap or finish is None or len(self.calls) > 1
 
 
+def text_at(data: Any, name: str) -> str:
+    """The text under `name` in a JSON object; empty if it is missing or null."""
+    if type(data) is dict and type(text := data.get(name) or "") is str:
+        return text
+    raise ValueError(f'"{name}" is not text')
+
+
 def count(counters: Any, *path: str) -> int | None:
     """The token count at `path`, or `None`. A strange counter never spoils a reply."""
     for name in path:
