@@ -1,16 +1,19 @@
 """Comparing and writing generated files, without ever replacing someone's own."""
 
+import operator
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from difflib import unified_diff
+from itertools import takewhile
 from pathlib import Path
 
 from surefoot_codegen.mistakes import Refusal
 from surefoot_codegen.render import MARK
 
+_CONTEXT, _WINDOW = 3, 4000  # lines
 # Not always the first line: JSON opens with a brace, and a merge conflict with its marker.
 _HEADER = re.compile(rf'(?:.*\n){{0,4}}(?:# |<!-- | *"\$comment": "){re.escape(MARK)}')
 
@@ -22,12 +25,25 @@ def _current(path: Path) -> str:
     return path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
 
 
+def _diff(path: Path, before: list[str], after: list[str]) -> list[str]:
+    # difflib's time grows as a square, so it gets a window that opens at the first difference.
+    same = sum(1 for _ in takewhile(bool, map(operator.eq, before, after)))
+    start, end = max(same - _CONTEXT, 0), same + _WINDOW
+    padding = [f"\n{number}" for number in range(start)]  # keeps the line numbers right
+    windows = padding + before[start:end], padding + after[start:end]
+    lines = list(unified_diff(*windows, str(path), f"{path} (generated)", n=_CONTEXT, lineterm=""))
+    if max(len(before), len(after)) <= end:
+        return lines
+    hunks = [index for index, line in enumerate(lines) if line.startswith("@@")]
+    # The last of several hunks may only be the window's ragged edge.
+    return [*lines[: hunks[-1] if len(hunks) > 1 else None], "(the rest is not shown)"]
+
+
 def differences(outputs: Mapping[Path, str]) -> Iterator[str]:
     """The lines of a diff from the files as they are to what they should be."""
     for path, text in outputs.items():
         if (current := _current(path)) != text:
-            before, after = current.split("\n"), text.split("\n")
-            yield from unified_diff(before, after, str(path), f"{path} (generated)", lineterm="")
+            yield from _diff(path, current.split("\n"), text.split("\n"))
             yield f"{path}: error: stale; run the same command without --check"
 
 

@@ -113,6 +113,16 @@ def test_check_prints_a_diff_and_writes_nothing(codegen, payments_text):
     assert codegen(changed, *OUTPUTS, "--check").status == 0
 
 
+def test_the_diff_of_a_long_file_starts_at_the_first_difference(codegen):
+    text = "errors:\n" + "".join(f"- {{name: E{n}, number: {n}}}\n" for n in range(1500, 2000))
+    codegen(text, "--python", "out.py")
+    line = Path("out.py").read_text().split("\n").index("    number = 1600") + 1
+    result = codegen(text.replace("1600}", "1600, retryable: on}"), "--python", "out.py", "--check")
+    assert f"@@ -{line - 2},7 +{line - 2},7 @@" in result.out
+    assert "-    retryable = False\n+    retryable = True\n" in result.out
+    assert "the rest is not shown" in result.out
+
+
 def test_check_ignores_the_line_endings_of_a_checkout(codegen, payments_text):
     codegen(payments_text, *OUTPUTS)
     Path("out.py").write_bytes(Path("out.py").read_bytes().replace(b"\n", b"\r\n"))
