@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 
 import pytest
 from forked import Child, context, die, race
@@ -144,15 +145,16 @@ def test_a_forked_child_is_its_own_owner_and_leaves_the_parent_whole(location):
 
 
 def test_a_child_does_not_keep_its_dead_parent_alive(location):
-    said, go_on = context.SimpleQueue(), context.SimpleQueue()
+    said, go_on = context.SimpleQueue(), context.Event()
 
     def orphan(store, parent):
-        go_on.get()
+        go_on.wait(60)
         said.put(store.is_alive(parent))
 
     def parent():
         store = location.open()
         name = store.owner()
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
         if os.fork() == 0:
             try:
                 orphan(store, name)
@@ -166,7 +168,7 @@ def test_a_child_does_not_keep_its_dead_parent_alive(location):
     try:
         eventually(lambda: not store.is_alive(name))
     finally:
-        go_on.put(None)
+        go_on.set()
     assert said.get() is False
     child.wait_for_death()
 

@@ -9,23 +9,22 @@ from __future__ import annotations
 import math
 import os
 import re
+import socket
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
-from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed
 
 from surefoot.errors.options import bad_option
+from surefoot.runtime.threads import alarms
 from surefoot.stores.sql import TABLES, Statement, check_format
-
-T = TypeVar("T")
 
 ERRORS = (psycopg.Error, OSError, UnicodeError)  # the last for a host name that IDNA refuses
 _CREATION_LOCK = int.from_bytes(b"surefoot")
@@ -61,27 +60,32 @@ _APPLY_SETTINGS = """
 
 class _Connection(psycopg.Connection[Any]):
     text, blob, begin = 'TEXT COLLATE "C"', "BYTEA", "BEGIN"
-    patience = math.inf
+    patience: float
 
     def __del__(self, *_: object) -> None:
         """Close without a `ResourceWarning`."""
 
-    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return super().wait(self._until(monotonic() + self.patience, gen), *args, **kwargs)
-
-    def _until(self, deadline: float, steps: PQGen[T]) -> PQGen[T]:
+    @contextmanager
+    def _bounded(self) -> Iterator[None]:
         """Give up on a frozen server, which neither its own timeout nor a keepalive would end."""
+        deadline = monotonic() + self.patience
+        alarms.set(self._hang_up, deadline)
         try:
-            awaited = next(steps)
-            while True:
-                ready = yield awaited  # psycopg resumes this ten times a second
-                if not ready and monotonic() > deadline:
-                    self.pgconn.finish()
-                    raise psycopg.OperationalError("the server did not answer in time")
-                awaited = steps.send(ready)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+            yield
+        except psycopg.OperationalError as error:
+            if monotonic() < deadline:
+                raise
+            raise psycopg.OperationalError("the server did not answer in time") from error
+        finally:
+            alarms.clear(self._hang_up)
+
+    def _hang_up(self) -> None:
+        with (
+            suppress(psycopg.Error, OSError),
+            socket.fromfd(self.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate,
+        ):
+            if not self.closed:  # or the number may have been another socket's by then
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def is_lost(self) -> bool:
         """Whether the server has hung up on this idle connection. Costs no round trip."""
@@ -95,10 +99,11 @@ class _Connection(psycopg.Connection[Any]):
         return self.execute(sql.replace("?", "%s").encode(), parameters, binary=True)
 
     def fetch(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
-        return self._send(sql, parameters).fetchall()
+        with self._bounded():
+            return self._send(sql, parameters).fetchall()
 
     def run(self, statements: Sequence[Statement]) -> list[int]:
-        with self.pipeline() if len(statements) > 1 else nullcontext():
+        with self._bounded(), self.pipeline() if len(statements) > 1 else nullcontext():
             cursors = [self._send(*statement) for statement in statements]
         return [cursor.rowcount for cursor in cursors]
 

@@ -27,8 +27,10 @@ class _Connection(sqlite3.Connection):
 
     def __init__(self, path: Path, timeout: float) -> None:
         # Never let SQLite create a file: it would be readable by all.
-        uri = f"{path.as_uri()}?mode=rw"
-        super().__init__(uri, timeout, isolation_level=None, check_same_thread=False, uri=True)
+        name = f"{path.as_uri()}?mode=rw"
+        super().__init__(
+            name, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
+        )
 
     def __del__(self) -> None:
         """Close without the `ResourceWarning` of Python 3.13."""
