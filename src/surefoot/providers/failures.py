@@ -25,7 +25,7 @@ from surefoot.errors import (
     QuotaExceededError,
     RateLimitError,
 )
-from surefoot.providers.presets import OPENAI_COMPATIBLE, Preset
+from surefoot.providers.presets import Preset
 from surefoot.providers.waits import stated_wait, wait_for_limit
 from surefoot.redaction import mask_text, redact_text
 
@@ -156,14 +156,8 @@ def classify_body(status: int, body: bytes, headers: Mapping[str, str], preset: 
     return classify(_parsed(text), status, headers, preset)
 
 
-def classify(
-    body: Any,
-    status: int = 200,
-    headers: Mapping[str, str] | None = None,
-    preset: Preset = OPENAI_COMPATIBLE,
-) -> Failure:
+def classify(body: Any, status: int, headers: Mapping[str, str], preset: Preset) -> Failure:
     """The meaning of an error body, or of an error inside a 200."""
-    headers = headers or {}
     report = _Report(body, status)
     wait = stated_wait(headers, report.details)
     kind = _kind(report, wait is not None, preset)

@@ -24,7 +24,7 @@ from surefoot.providers.contract import ModelReply, ModelRequest
 from surefoot.providers.dialects.base import THINKING_BUDGETS, Dialect, Json, Transcript
 from surefoot.providers.dialects.reader import Finish, Question, Reader, count, text_at, total
 from surefoot.providers.dialects.schemas import STRING_FORMATS, OutputSchema, SchemaRules
-from surefoot.providers.failures import Failure, classify
+from surefoot.providers.failures import Failure
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _THINKING = ("thinking", "redacted_thinking")
@@ -84,7 +84,7 @@ class _AnthropicReader(Reader):
     def on_whole(self, body: bytes) -> None:
         data = self.decode(msgspec.json.decode, body)
         if not isinstance(data, dict) or data.get("error") or "content" not in data:
-            raise classify(data)
+            raise self.reported(data)
         self._take_message(data)
 
     def _take_message(self, data: Any) -> None:
@@ -116,7 +116,7 @@ class _AnthropicReader(Reader):
                 raise Failure(IncompleteStreamError, "there was no stop reason")
             self.closed = True
         elif event.type == "error" or event.error:
-            raise classify(self.decode(msgspec.json.decode, data))
+            raise self.reported(self.decode(msgspec.json.decode, data))
 
     def _start(self, block: Json) -> None:
         self._blocks.append((block, {}))
@@ -207,11 +207,11 @@ class AnthropicDialect(Dialect):
         transcript.add({"role": "user", "content": _content(message)})
 
     def add_assistant(self, transcript: Transcript, message: Message, state: Any) -> None:
-        calls = []
+        calls: list[Json] = []
         for call in message.tool_calls:
             call_id, name = transcript.send_call(call, _CALL_ID)
             calls.append({"type": "tool_use", "id": call_id, "name": name, "input": call.arguments})
-        blocks = [{"type": "text", "text": message.text}, *calls]
+        blocks: list[Json] = [{"type": "text", "text": message.text}, *calls]
         if state and _describes(state["blocks"], message):
             in_order = iter(calls)
             blocks = [next(in_order) if b["type"] == "tool_use" else b for b in state["blocks"]]

@@ -28,8 +28,13 @@ from surefoot.providers.presets import Preset
 Json = dict[str, Any]
 
 THINKING_BUDGETS = {
-    **{"none": 0, "minimal": 1024, "low": 2048, "medium": 8192},
-    **{"high": 16_384, "xhigh": 24_576, "max": 24_576},
+    "none": 0,
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16_384,
+    "xhigh": 24_576,
+    "max": 24_576,
 }
 """Tokens for each reasoning effort, for older models that take only a budget."""
 
@@ -206,6 +211,7 @@ class Dialect(ABC):
         self._extend(transcript, request.messages)
         body = self.body(request, transcript, output)
         question = Question(
+            self.preset,
             self.vendor,
             self.model_id,
             request.stream,

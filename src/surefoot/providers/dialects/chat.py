@@ -22,7 +22,7 @@ from surefoot.providers.dialects.base import (
 )
 from surefoot.providers.dialects.reader import Finish, Question, Reader, openai_usage
 from surefoot.providers.dialects.schemas import OPENAI_RULES, OutputSchema
-from surefoot.providers.failures import Failure, classify
+from surefoot.providers.failures import Failure
 
 _CUT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _FAILED = {
@@ -115,7 +115,7 @@ class _ChatReader(Reader):
 
     def on_whole(self, body: bytes) -> None:
         if body.startswith(b"["):
-            raise classify(msgspec.json.decode(body))
+            raise self.reported(msgspec.json.decode(body))
         self._take(body)
 
     def on_event(self, data: bytes) -> None:
@@ -130,7 +130,7 @@ class _ChatReader(Reader):
     def _take(self, data: bytes) -> None:
         chunk = self.decode(_decode_chunk, data)
         if chunk.error or (chunk.choices is None and self._is_flat_error(chunk, data)):
-            raise classify(self.decode(msgspec.json.decode, data))
+            raise self.reported(self.decode(msgspec.json.decode, data))
         if chunk.usage:
             self._usage = chunk.usage
         elif isinstance(chunk.x_groq, dict):
@@ -139,7 +139,7 @@ class _ChatReader(Reader):
             if choice.index and self._saw_choice:
                 continue
             if choice.error:
-                raise classify({"error": choice.error})
+                raise self.reported({"error": choice.error})
             delta = choice.delta if self.saw_event else choice.message
             if delta is None and not self._saw_choice:
                 delta = choice.message or choice.delta

@@ -22,7 +22,7 @@ from surefoot.providers.dialects.base import (
 )
 from surefoot.providers.dialects.reader import Question, Reader, count, text_at, total
 from surefoot.providers.dialects.schemas import BOUNDS, OutputSchema, SchemaRules
-from surefoot.providers.failures import Failure, classify
+from surefoot.providers.failures import Failure
 
 _SIGNATURE = "thoughtSignature"
 _NOT_OUR_CALL = "skip_thought_signature_validator"
@@ -87,7 +87,7 @@ class _GeminiReader(Reader):
     def _take(self, chunk: _Chunk) -> None:
         self.reply_id = chunk.response_id or self.reply_id
         if chunk.error:
-            raise classify({"error": chunk.error})
+            raise self.reported({"error": chunk.error})
         if (feedback := chunk.prompt_feedback) and feedback.block_reason:
             raise Failure(
                 ContentFilteredError, feedback.block_reason_message or feedback.block_reason

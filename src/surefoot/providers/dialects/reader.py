@@ -19,8 +19,8 @@ import msgspec
 from surefoot.errors import IncompleteStreamError, ProviderError
 from surefoot.messages import Message, ToolCall, Usage, VendorState
 from surefoot.providers.contract import ModelReply, ReplySink
-from surefoot.providers.failures import Failure, classify_body
-from surefoot.providers.presets import OPENAI_COMPATIBLE
+from surefoot.providers.failures import Failure, classify, classify_body
+from surefoot.providers.presets import Preset
 
 T = TypeVar("T")
 Finish = Literal["stop", "length", "paused"]
@@ -34,6 +34,7 @@ _decode_any = msgspec.json.Decoder().decode
 class Question(NamedTuple):
     """What reading a reply needs to know of its request."""
 
+    preset: Preset
     vendor: str
     model_id: str
     stream: bool
@@ -83,7 +84,7 @@ class Reader(ABC):
             return self.build()
         except (ValueError, RecursionError) as error:
             if body.startswith(b"<"):
-                page = classify_body(200, body, {}, OPENAI_COMPATIBLE).detail
+                page = classify_body(200, body, {}, self.question.preset).detail
                 raise Failure(ProviderError, page) from None
             raise _garbled(error) from None
 
@@ -121,6 +122,10 @@ class Reader(ABC):
             given = "".join(pieces) if self.sink is not None else ""
             if len(whole) > len(given) and whole.startswith(given):
                 hand_over(whole[len(given) :])
+
+    def reported(self, body: Any) -> Failure:
+        """The meaning of an error that came behind status 200."""
+        return classify(body, 200, {}, self.question.preset)
 
     def decode(self, decode: Callable[[bytes], T], data: bytes) -> T:
         """Parse JSON. Only if that fails are lone surrogates looked for."""

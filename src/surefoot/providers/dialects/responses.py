@@ -14,7 +14,7 @@ from surefoot.providers.contract import ModelReply, ModelRequest
 from surefoot.providers.dialects.base import Dialect, Json, Transcript, data_url, to_json
 from surefoot.providers.dialects.reader import Finish, Question, Reader, openai_usage, text_at
 from surefoot.providers.dialects.schemas import OPENAI_RULES, OutputSchema
-from surefoot.providers.failures import Failure, classify
+from surefoot.providers.failures import Failure
 
 _CALL_ID = re.compile(r".{1,64}")
 _PLAIN = ("message", "function_call")
@@ -55,7 +55,7 @@ class _ResponsesReader(Reader):
             self._response = self.decode(_decode_response, body)
             if self._response.output is not None or self._response.status:
                 return
-        raise classify(self.decode(msgspec.json.decode, body))
+        raise self.reported(self.decode(msgspec.json.decode, body))
 
     def on_event(self, data: bytes) -> None:
         if data == b"[DONE]":  # some proxies add it; it does not say that the reply is whole
@@ -73,7 +73,7 @@ class _ResponsesReader(Reader):
                 self._response.status = event.type.removeprefix("response.")
             self.closed = True
         elif event.type == "error" or event.error:
-            raise classify(self.decode(msgspec.json.decode, data))
+            raise self.reported(self.decode(msgspec.json.decode, data))
 
     def build(self) -> ModelReply:
         finish = self._finish()
@@ -103,7 +103,7 @@ class _ResponsesReader(Reader):
     def _finish(self) -> Finish:
         response = self._response
         if response.error:
-            raise classify({"error": response.error})
+            raise self.reported({"error": response.error})
         reason = text_at(response.incomplete_details or {}, "reason")
         if reason in ("max_output_tokens", "max_tokens"):
             return "length"
