@@ -119,10 +119,13 @@ class _AnthropicReader(Reader):
             raise self.reported(self.decode(msgspec.json.decode, data))
 
     def _start(self, block: Json) -> None:
+        if not (kind := text_at(block, "type")):
+            raise ValueError("a block has no type")
         self._blocks.append((block, {}))
-        if block.get("type") == "text":
-            self.add_text(text_at(block, "text"))
-        elif block.get("type") == "thinking":
+        if kind == "text":
+            block["text"] = text_at(block, "text")
+            self.add_text(block["text"])
+        elif kind == "thinking":
             self.add_reasoning(text_at(block, "thinking"))
 
     def _take_delta(self, event: _Event) -> None:

@@ -62,13 +62,13 @@ class _GeminiReader(Reader):
     _finish: str | None = None
     _finish_message: str | None = None
     _saw_candidate = False
+    _usage: Any = None
 
     def __init__(self, question: Question) -> None:
         super().__init__(question)
         self._parts: list[Json] = []
         self._unsigned_from = 0
         """Where the pieces of `text` begin that are not yet in `_parts`."""
-        self._usage: Json = {}
 
     def on_whole(self, body: bytes) -> None:
         if not body.startswith(b"["):
@@ -92,8 +92,8 @@ class _GeminiReader(Reader):
             raise Failure(
                 ContentFilteredError, feedback.block_reason_message or feedback.block_reason
             )
-        if isinstance(chunk.usage_metadata, dict):
-            self._usage.update(chunk.usage_metadata)
+        if count(chunk.usage_metadata, "promptTokenCount") is not None or self._usage is None:
+            self._usage = chunk.usage_metadata  # some chunks have the field, but no counts
         for candidate in chunk.candidates or ():
             if candidate.index:
                 continue
