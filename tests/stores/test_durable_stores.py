@@ -107,6 +107,13 @@ def test_an_owner_lives_while_stopped_and_dies_when_killed(location):
     eventually(lambda: not store.is_alive(name))
 
 
+@pytest.mark.parametrize("name", ["", "nobody", "../store.db", "0" * 16, "0" * 32])
+def test_an_unknown_owner_is_dead(location, name):
+    store = location.open()
+    store.owner()
+    assert not store.is_alive(name)
+
+
 def test_closing_ends_only_that_owner(location):
     first, second = location.open(), location.open()
     old, other = first.owner(), second.owner()

@@ -131,12 +131,6 @@ def test_a_store_is_one_living_owner(store):
     assert store.is_alive(name)
 
 
-@pytest.mark.parametrize("name", ["", "nobody", "../store.db", "0" * 16, "0" * 32])
-def test_an_unknown_owner_is_dead(store, name):
-    store.owner()
-    assert not store.is_alive(name)
-
-
 def test_a_closed_store_reopens(store):
     with store:
         count_up(store, "a")
