@@ -1,4 +1,6 @@
+# yaml-language-server: $schema=catalogue.schema.json
 # The one source of every error. After a change, run `nox -s codegen`.
+sdk: true
 ranges:
   - {name: validation, start: 1000, summary: The input is wrong; sending it again cannot help.}
   - {name: credentials, start: 2000, summary: Someone must fix a key or a permission.}
@@ -116,7 +118,10 @@ errors:
     retryable: false
     side_effect_state: unknown
     summary: Code failed in a way it did not expect.
+    fields: {where: "str?", error_type: "str?"}
+    message: ['{where} raised {error_type}', Something failed unexpectedly]
     factory: internal_error
+    factory_takes: message
   - name: NOT_IMPLEMENTED
     number: 5002
     class: FeatureNotImplementedError
@@ -291,6 +296,7 @@ errors:
     retryable: false
     summary: A tool's arguments do not match its schema. The tool did not run.
     fields: {tool_id: str, problems: str}
+    attributes: [issues]
     message: "Invalid arguments for tool \"{tool_id}\":\n{problems}"
     hint: Correct these arguments and call the tool again.
   - name: TOOL_NOT_FOUND
@@ -307,8 +313,8 @@ errors:
     retryable: false
     side_effect_state: unknown
     summary: A tool crashed, or failed while on_tool_error is "raise".
-    fields: {tool_id: str, error_type: str}
-    message: Tool "{tool_id}" failed with {error_type}
+    fields: {tool_id: str, error_type: str, detail: "str?"}
+    message: ['Tool "{tool_id}" failed with {error_type}: {detail}', 'Tool "{tool_id}" failed with {error_type}']
     hint: See __cause__. Raise a ModuleError for failures that the caller should read.
   - name: UNSUPPORTED_SCHEMA
     number: 5202
@@ -326,7 +332,7 @@ errors:
     side_effect_state: unknown
     summary: A write may or may not have taken effect, so it is not sent again.
     fields: {tool_id: str, operation_id: str}
-    message: An earlier call of "{tool_id}" ({operation_id}) may have taken effect, so it was not run again
+    message: A call of "{tool_id}" ({operation_id}) may have taken effect, so it is not run again
     hint: Check upstream what happened, then call reconcile("{operation_id}", state=...).
 
   # Stores.
@@ -371,3 +377,147 @@ errors:
     fields: {feature: str, extra: str}
     message: '{feature} needs the "{extra}" extra'
     hint: 'Install it with: pip install "surefoot[{extra}]"'
+
+  # Governed calls.
+  - name: NO_MATCH
+    number: 1401
+    parent: AgentError
+    retryable: false
+    summary: No tool in scope fits the request.
+    message: No tool fits this request
+    hint: Reword the request, or widen sources=.
+  - name: NEEDS_INPUT
+    number: 1402
+    parent: AgentError
+    retryable: false
+    summary: A fact is missing, or the request is ambiguous.
+    fields: {question: "str?", missing: "str?"}
+    message: ['{question}', 'What is the value of {missing}?', 'Which single action should be taken?']
+    hint: Ask, then call again with the answer in the request or in facts=.
+  - name: STALE_TOOL
+    number: 3401
+    parent: AgentError
+    retryable: false
+    summary: The tool changed or went away after it was selected or approved. It did not run.
+    fields: {tool_id: str}
+    message: Tool "{tool_id}" has changed since it was selected or approved
+    hint: Make the request again, so that it is checked against the tool as it is now.
+  - name: CATALOGUE_STALE
+    number: 3402
+    parent: AgentError
+    retryable: true
+    summary: A source's list of tools is missing or expired, and could not be fetched.
+    fields: {source: str, detail: "str?"}
+    message: ['The tools of "{source}" could not be listed: {detail}', 'The tools of "{source}" could not be listed']
+    hint: Check that the server starts and answers. Other sources still work.
+  - name: ROUTER_OPERATION_FAILED
+    number: 5401
+    class: RouterOperationError
+    parent: AgentError
+    retryable: false
+    summary: discover or select failed. Its `error` is the typed cause, whose code and number it takes.
+    fields: {stage: str, detail: "str?"}
+    attributes: [error]
+    message: ['The router failed to {stage}: {detail}', 'The router failed to {stage}']
+  - name: POLICY_DENIED
+    number: 6401
+    parent: AgentError
+    retryable: false
+    summary: The policy refused this exact action, or failed to decide.
+    fields: {tool_id: str, reason: "str?"}
+    message: ['The call of "{tool_id}" was denied: {reason}', 'The call of "{tool_id}" was denied, as the policy gave no decision']
+    hint: Do not try to reach the same end another way.
+  - name: APPROVAL_REQUIRED
+    number: 6402
+    parent: AgentError
+    retryable: false
+    summary: A call waits for the host's decision. Its `proposals` say which.
+    fields: {tools: str}
+    attributes: [proposals]
+    message: Approval is needed to call {tools}
+    hint: Call approve(id, by=) or reject(id, by=) for each proposal. Then resume an agent's run.
+  - name: APPROVAL_REJECTED
+    number: 6403
+    parent: AgentError
+    retryable: false
+    summary: The host rejected the call. It did not run.
+    fields: {tool_id: str, reason: "str?"}
+    message: ['The call of "{tool_id}" was rejected: {reason}', 'The call of "{tool_id}" was rejected']
+    hint: Do not try to reach the same end another way.
+  - name: APPROVAL_EXPIRED
+    number: 6404
+    parent: AgentError
+    retryable: false
+    summary: The call was not approved and run within approval_ttl. It did not run.
+    fields: {tool_id: str}
+    message: The proposal to call "{tool_id}" has expired
+    hint: Make the request again for a new proposal.
+  - name: CONFLICT
+    number: 6405
+    parent: AgentError
+    retryable: false
+    summary: A key, run, session or operation is not in a state that allows this.
+    fields: {subject: str, state: str, remedy: "str?"}
+    message: '{subject} is {state}'
+    hint: '{remedy}'
+  - name: IN_PROGRESS
+    number: 6406
+    parent: AgentError
+    retryable: true
+    side_effect_state: unknown
+    summary: The first call with this idempotency key or approval is still running.
+    fields: {operation_id: str}
+    message: Operation {operation_id} is still running
+    hint: Repeat the same call later to get its outcome. It will not run twice.
+  - name: ALREADY_COMPLETED
+    number: 6407
+    parent: AgentError
+    retryable: false
+    summary: A write whose outcome was unknown turned out to have taken effect, so it is not sent again.
+    fields: {tool_id: str, operation_id: str}
+    message: This call of "{tool_id}" already took effect ({operation_id}), so it was not run again
+    hint: Treat it as done.
+  - name: NEVER_STARTED
+    number: 6408
+    parent: AgentError
+    retryable: true
+    summary: The call was interrupted, and is known to have had no effect.
+    fields: {tool_id: str}
+    message: The call of "{tool_id}" was interrupted and had no effect
+    hint: Call it again if it is still needed.
+
+  # Output and budgets.
+  - name: INVALID_OUTPUT
+    number: 1301
+    parent: AgentError
+    retryable: true
+    summary: The model's answer does not match output_type, after every repair allowed.
+    fields: {problems: str}
+    attributes: [issues]
+    message: "The answer does not match the required format:\n{problems}"
+    hint: Raise max_output_retries=, simplify output_type=, or use a stronger model.
+  - name: BUDGET_EXCEEDED
+    number: 4202
+    parent: AgentError
+    retryable: false
+    summary: The run has used up its tokens or tool calls.
+    fields: {option: str, limit: int, used: int}
+    message: The run reached {option}={limit}, with {used} used
+    hint: To go on, resume with a higher {option}=.
+  - name: GUARDRAIL_BLOCKED
+    number: 6201
+    parent: AgentError
+    retryable: false
+    summary: A guardrail blocked the input or the output, or failed to decide.
+    fields: {side: str, reason: "str?"}
+    message: ['A guardrail blocked the {side}: {reason}', 'The {side} was blocked, as a guardrail gave no decision']
+    hint: Change the {side}, or the guardrail.
+  - name: WRONG_PRINCIPAL
+    number: 2201
+    parent: UnauthorizedError
+    retryable: false
+    side_effect_state: not_started
+    summary: A session or run belongs to another principal.
+    fields: {resource: str}
+    message: This {resource} belongs to another principal
+    hint: Pass the principal= that it was begun with.

@@ -100,7 +100,7 @@ class ToolCall:
     name: str
     arguments: dict[str, Any] = attrs.Factory(dict)
     malformed: bool = False
-    """The model's arguments were not a JSON object. `arguments` is empty and the call never runs."""
+    """The model's arguments were not a JSON object, so the call never runs."""
 
 
 @attrs.frozen

@@ -59,7 +59,7 @@ def remember_secret(value: str, *, owner: object = None, shortest: int = SHORTES
     """Mask `value` from now on: while `owner` lives, and while it is among the recent ones."""
     value = value.strip()
     if len(value) < shortest:
-        return
+        return None
     if owner is None and value in _known.recent:
         with suppress(KeyError):
             return _known.recent.move_to_end(value)
@@ -78,7 +78,7 @@ def remember_secret(value: str, *, owner: object = None, shortest: int = SHORTES
     while len(_known.recent) > _MOST_RECENT:
         _known.recent.popitem(last=False)
     _known.version = object()
-    return
+    return None
 
 
 def mask_text(text: str) -> str:
@@ -87,6 +87,17 @@ def mask_text(text: str) -> str:
         if secret in text:
             text = text.replace(secret, REDACTED)
     return text
+
+
+def sendable(text: str) -> str:
+    """`text` as it may go to a model: masked, and without half characters, which UTF-8 lacks."""
+    text = mask_text(text)
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def holds_secret(data: bytes) -> bool:
+    """Whether a known secret value occurs in this JSON."""
+    return any(secret.encode(errors="replace") in data for secret in _known.spellings())
 
 
 @cache
@@ -100,6 +111,7 @@ def _secret_shapes() -> re.Pattern[str]:
         r"|(://[^\s/:@]*+:)[^\s/@]++(?=@)"
         r"|([?&](?:key|token|sig|signature)=)[^\s&\"']++"
         rf"|((?i:{_SECRET_NAME})(?:=[\"']?|[\"']: ?[\"']))(?!\[redacted)"
+        r"(?![.:!?`]++(?:\s|$))"
         r"(?:(?<=\")[^\"\n]++|(?<=')[^'\n]++|[^\s&\"',;)]++)"
     )
 
@@ -181,9 +193,7 @@ def redact(value: Any) -> Any:
 def redact_headers(headers: Mapping[str, str] | Iterable[tuple[str, str]]) -> dict[str, str]:
     """A copy of HTTP `headers` that is safe to log."""
     pairs = headers.items() if isinstance(headers, Mapping) else headers
-    return {
-        name: REDACTED if is_secret_header(name) else redact(value) for name, value in pairs
-    }
+    return {name: REDACTED if is_secret_header(name) else redact(value) for name, value in pairs}
 
 
 def is_secret_header(name: str) -> bool:

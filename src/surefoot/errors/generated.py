@@ -24,22 +24,32 @@ __all__ = [
     "AbortError",
     "AgentError",
     "AgentTimeoutError",
+    "AlreadyCompletedError",
     "ApiError",
+    "ApprovalExpiredError",
+    "ApprovalRejectedError",
+    "ApprovalRequiredError",
     "Attempt",
     "AuthenticationError",
+    "BudgetExceededError",
     "CapacityExceededError",
+    "CatalogueStaleError",
     "CertificateRejectedError",
     "CleanupFailedError",
     "ConfigurationError",
+    "ConflictError",
     "ContentFilteredError",
     "ContextLengthExceededError",
     "DeadlineExceededError",
     "ErrorCode",
     "FeatureNotImplementedError",
+    "GuardrailBlockedError",
+    "InProgressError",
     "IncompleteStreamError",
     "InternalError",
     "InvalidFormatError",
     "InvalidInputError",
+    "InvalidOutputError",
     "InvalidRequestError",
     "InvalidSecretError",
     "InvalidToolInputError",
@@ -52,22 +62,29 @@ __all__ = [
     "ModelAccessDeniedError",
     "ModelNotFoundError",
     "ModuleError",
+    "NeedsInputError",
     "NetworkError",
+    "NeverStartedError",
+    "NoMatchError",
     "NotFoundError",
     "OutcomeUnknownError",
     "OutputTruncatedError",
     "OverloadedError",
+    "PolicyDeniedError",
     "ProviderError",
     "QuotaExceededError",
     "RateLimitError",
     "RouterConfigError",
+    "RouterOperationError",
     "SideEffectState",
+    "StaleToolError",
     "StoreUnavailableError",
     "StoreUnreadableError",
     "ToolExecutionError",
     "ToolNotFoundError",
     "UnauthorizedError",
     "UnsupportedSchemaError",
+    "WrongPrincipalError",
     "is_agent_error",
 ]
 
@@ -82,11 +99,15 @@ class ErrorCode(NumberedCode):
     CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded", 1102
     INVALID_TOOL_INPUT = "invalid_tool_input", 1201
     TOOL_NOT_FOUND = "tool_not_found", 1202
+    INVALID_OUTPUT = "invalid_output", 1301
+    NO_MATCH = "no_match", 1401
+    NEEDS_INPUT = "needs_input", 1402
     MISSING_SECRET = "missing_secret", 2001
     INVALID_SECRET = "invalid_secret", 2002
     UNAUTHORIZED = "unauthorized", 2003
     AUTHENTICATION_ERROR = "authentication_error", 2101
     MODEL_ACCESS_DENIED = "model_access_denied", 2102
+    WRONG_PRINCIPAL = "wrong_principal", 2201
     API_ERROR = "api_error", 3001
     NETWORK_ERROR = "network_error", 3002
     TIMEOUT = "timeout_error", 3003
@@ -98,11 +119,14 @@ class ErrorCode(NumberedCode):
     CONTENT_FILTERED = "content_filtered", 3105
     CERTIFICATE_REJECTED = "certificate_rejected", 3106
     STORE_UNAVAILABLE = "store_unavailable", 3301
+    STALE_TOOL = "stale_tool", 3401
+    CATALOGUE_STALE = "catalogue_stale", 3402
     RATE_LIMIT_EXCEEDED = "rate_limit_error", 4001
     QUOTA_EXCEEDED = "quota_exceeded", 4002
     OUTPUT_TRUNCATED = "output_truncated", 4101
     LIMIT_EXCEEDED = "limit_exceeded", 4102
     MAX_TURNS = "max_turns", 4201
+    BUDGET_EXCEEDED = "budget_exceeded", 4202
     CAPACITY_EXCEEDED = "capacity_exceeded", 4301
     INTERNAL_ERROR = "internal_error", 5001
     NOT_IMPLEMENTED = "not_implemented", 5002
@@ -114,9 +138,19 @@ class ErrorCode(NumberedCode):
     UNSUPPORTED_SCHEMA = "unsupported_schema", 5202
     STORE_UNREADABLE = "store_unreadable", 5301
     CLEANUP_FAILED = "cleanup_failed", 5302
+    ROUTER_OPERATION_FAILED = "router_operation_failed", 5401
     ABORTED = "aborted", 6001
     DEADLINE_EXCEEDED = "deadline_exceeded", 6002
     OUTCOME_UNKNOWN = "outcome_unknown", 6101
+    GUARDRAIL_BLOCKED = "guardrail_blocked", 6201
+    POLICY_DENIED = "policy_denied", 6401
+    APPROVAL_REQUIRED = "approval_required", 6402
+    APPROVAL_REJECTED = "approval_rejected", 6403
+    APPROVAL_EXPIRED = "approval_expired", 6404
+    CONFLICT = "conflict", 6405
+    IN_PROGRESS = "in_progress", 6406
+    ALREADY_COMPLETED = "already_completed", 6407
+    NEVER_STARTED = "never_started", 6408
 
 
 class ModuleError(ModuleErrorBase):
@@ -471,14 +505,20 @@ class InternalError(ModuleError):
     retryable = False
     side_effect_state: SideEffectState = "unknown"
     summary = "Code failed in a way it did not expect."
+    _field_names: Texts = ("where", "error_type")
+    _message_templates: Texts = ("{where} raised {error_type}", "Something failed unexpectedly")
+    where: str | None = None
+    error_type: str | None = None
 
     def __init__(
         self, message: str | None = None, *,
+        where: str | None = None,
+        error_type: str | None = None,
         metadata: Mapping[str, Any] | None = None, hint: str | None = None,
         retryable: bool | None = None, retry_after: float | None = None,
         side_effect_state: SideEffectState | None = None,
     ) -> None:
-        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state)
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, where=where, error_type=error_type)
 
 
 class FeatureNotImplementedError(ModuleError):
@@ -998,6 +1038,7 @@ class InvalidToolInputError(AgentError):
     _hint_templates: Texts = ("Correct these arguments and call the tool again.",)
     tool_id: str | None = None
     problems: str | None = None
+    issues: Any = None
 
     def __init__(
         self, message: str | None = None, *,
@@ -1043,21 +1084,26 @@ class ToolExecutionError(AgentError):
     retryable = False
     side_effect_state: SideEffectState = "unknown"
     summary = 'A tool crashed, or failed while on_tool_error is "raise".'
-    _field_names: Texts = ("tool_id", "error_type")
-    _message_templates: Texts = ('Tool "{tool_id}" failed with {error_type}',)
+    _field_names: Texts = ("tool_id", "error_type", "detail")
+    _message_templates: Texts = (
+        'Tool "{tool_id}" failed with {error_type}: {detail}',
+        'Tool "{tool_id}" failed with {error_type}',
+    )
     _hint_templates: Texts = ("See __cause__. Raise a ModuleError for failures that the caller should read.",)
     tool_id: str | None = None
     error_type: str | None = None
+    detail: str | None = None
 
     def __init__(
         self, message: str | None = None, *,
         tool_id: str | None = None,
         error_type: str | None = None,
+        detail: str | None = None,
         metadata: Mapping[str, Any] | None = None, hint: str | None = None,
         retryable: bool | None = None, retry_after: float | None = None,
         side_effect_state: SideEffectState | None = None,
     ) -> None:
-        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, error_type=error_type)
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, error_type=error_type, detail=detail)
 
 
 class UnsupportedSchemaError(ConfigurationError):
@@ -1094,7 +1140,7 @@ class OutcomeUnknownError(AgentError):
     side_effect_state: SideEffectState = "unknown"
     summary = "A write may or may not have taken effect, so it is not sent again."
     _field_names: Texts = ("tool_id", "operation_id")
-    _message_templates: Texts = ('An earlier call of "{tool_id}" ({operation_id}) may have taken effect, so it was not run again',)
+    _message_templates: Texts = ('A call of "{tool_id}" ({operation_id}) may have taken effect, so it is not run again',)
     _hint_templates: Texts = ('Check upstream what happened, then call reconcile("{operation_id}", state=...).',)
     tool_id: str | None = None
     operation_id: str | None = None
@@ -1227,3 +1273,434 @@ class MissingExtraError(ConfigurationError):
         side_effect_state: SideEffectState | None = None,
     ) -> None:
         self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, feature=feature, extra=extra)
+
+
+class NoMatchError(AgentError):
+    """No tool in scope fits the request."""
+
+    code = "no_match"
+    number = 1401
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "No tool in scope fits the request."
+    _message_templates: Texts = ("No tool fits this request",)
+    _hint_templates: Texts = ("Reword the request, or widen sources=.",)
+
+    def __init__(
+        self, message: str | None = None, *,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state)
+
+
+class NeedsInputError(AgentError):
+    """A fact is missing, or the request is ambiguous."""
+
+    code = "needs_input"
+    number = 1402
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A fact is missing, or the request is ambiguous."
+    _field_names: Texts = ("question", "missing")
+    _message_templates: Texts = (
+        "{question}",
+        "What is the value of {missing}?",
+        "Which single action should be taken?",
+    )
+    _hint_templates: Texts = ("Ask, then call again with the answer in the request or in facts=.",)
+    question: str | None = None
+    missing: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        question: str | None = None,
+        missing: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, question=question, missing=missing)
+
+
+class StaleToolError(AgentError):
+    """The tool changed or went away after it was selected or approved. It did not run."""
+
+    code = "stale_tool"
+    number = 3401
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The tool changed or went away after it was selected or approved. It did not run."
+    _field_names: Texts = ("tool_id",)
+    _message_templates: Texts = ('Tool "{tool_id}" has changed since it was selected or approved',)
+    _hint_templates: Texts = ("Make the request again, so that it is checked against the tool as it is now.",)
+    tool_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id)
+
+
+class CatalogueStaleError(AgentError):
+    """A source's list of tools is missing or expired, and could not be fetched."""
+
+    code = "catalogue_stale"
+    number = 3402
+    retryable = True
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A source's list of tools is missing or expired, and could not be fetched."
+    _field_names: Texts = ("source", "detail")
+    _message_templates: Texts = (
+        'The tools of "{source}" could not be listed: {detail}',
+        'The tools of "{source}" could not be listed',
+    )
+    _hint_templates: Texts = ("Check that the server starts and answers. Other sources still work.",)
+    source: str | None = None
+    detail: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        source: str | None = None,
+        detail: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, source=source, detail=detail)
+
+
+class RouterOperationError(AgentError):
+    """discover or select failed. Its `error` is the typed cause, whose code and number it takes."""
+
+    code = "router_operation_failed"
+    number = 5401
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "discover or select failed. Its `error` is the typed cause, whose code and number it takes."
+    _field_names: Texts = ("stage", "detail")
+    _message_templates: Texts = (
+        "The router failed to {stage}: {detail}",
+        "The router failed to {stage}",
+    )
+    stage: str | None = None
+    detail: str | None = None
+    error: Any = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        stage: str | None = None,
+        detail: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, stage=stage, detail=detail)
+
+
+class PolicyDeniedError(AgentError):
+    """The policy refused this exact action, or failed to decide."""
+
+    code = "policy_denied"
+    number = 6401
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The policy refused this exact action, or failed to decide."
+    _field_names: Texts = ("tool_id", "reason")
+    _message_templates: Texts = (
+        'The call of "{tool_id}" was denied: {reason}',
+        'The call of "{tool_id}" was denied, as the policy gave no decision',
+    )
+    _hint_templates: Texts = ("Do not try to reach the same end another way.",)
+    tool_id: str | None = None
+    reason: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        reason: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, reason=reason)
+
+
+class ApprovalRequiredError(AgentError):
+    """A call waits for the host's decision. Its `proposals` say which."""
+
+    code = "approval_required"
+    number = 6402
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A call waits for the host's decision. Its `proposals` say which."
+    _field_names: Texts = ("tools",)
+    _message_templates: Texts = ("Approval is needed to call {tools}",)
+    _hint_templates: Texts = ("Call approve(id, by=) or reject(id, by=) for each proposal. Then resume an agent's run.",)
+    tools: str | None = None
+    proposals: Any = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tools: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tools=tools)
+
+
+class ApprovalRejectedError(AgentError):
+    """The host rejected the call. It did not run."""
+
+    code = "approval_rejected"
+    number = 6403
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The host rejected the call. It did not run."
+    _field_names: Texts = ("tool_id", "reason")
+    _message_templates: Texts = (
+        'The call of "{tool_id}" was rejected: {reason}',
+        'The call of "{tool_id}" was rejected',
+    )
+    _hint_templates: Texts = ("Do not try to reach the same end another way.",)
+    tool_id: str | None = None
+    reason: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        reason: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, reason=reason)
+
+
+class ApprovalExpiredError(AgentError):
+    """The call was not approved and run within approval_ttl. It did not run."""
+
+    code = "approval_expired"
+    number = 6404
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The call was not approved and run within approval_ttl. It did not run."
+    _field_names: Texts = ("tool_id",)
+    _message_templates: Texts = ('The proposal to call "{tool_id}" has expired',)
+    _hint_templates: Texts = ("Make the request again for a new proposal.",)
+    tool_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id)
+
+
+class ConflictError(AgentError):
+    """A key, run, session or operation is not in a state that allows this."""
+
+    code = "conflict"
+    number = 6405
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A key, run, session or operation is not in a state that allows this."
+    _field_names: Texts = ("subject", "state", "remedy")
+    _message_templates: Texts = ("{subject} is {state}",)
+    _hint_templates: Texts = ("{remedy}",)
+    subject: str | None = None
+    state: str | None = None
+    remedy: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        subject: str | None = None,
+        state: str | None = None,
+        remedy: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, subject=subject, state=state, remedy=remedy)
+
+
+class InProgressError(AgentError):
+    """The first call with this idempotency key or approval is still running."""
+
+    code = "in_progress"
+    number = 6406
+    retryable = True
+    side_effect_state: SideEffectState = "unknown"
+    summary = "The first call with this idempotency key or approval is still running."
+    _field_names: Texts = ("operation_id",)
+    _message_templates: Texts = ("Operation {operation_id} is still running",)
+    _hint_templates: Texts = ("Repeat the same call later to get its outcome. It will not run twice.",)
+    operation_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        operation_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, operation_id=operation_id)
+
+
+class AlreadyCompletedError(AgentError):
+    """A write whose outcome was unknown turned out to have taken effect, so it is not sent again."""
+
+    code = "already_completed"
+    number = 6407
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A write whose outcome was unknown turned out to have taken effect, so it is not sent again."
+    _field_names: Texts = ("tool_id", "operation_id")
+    _message_templates: Texts = ('This call of "{tool_id}" already took effect ({operation_id}), so it was not run again',)
+    _hint_templates: Texts = ("Treat it as done.",)
+    tool_id: str | None = None
+    operation_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        operation_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, operation_id=operation_id)
+
+
+class NeverStartedError(AgentError):
+    """The call was interrupted, and is known to have had no effect."""
+
+    code = "never_started"
+    number = 6408
+    retryable = True
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The call was interrupted, and is known to have had no effect."
+    _field_names: Texts = ("tool_id",)
+    _message_templates: Texts = ('The call of "{tool_id}" was interrupted and had no effect',)
+    _hint_templates: Texts = ("Call it again if it is still needed.",)
+    tool_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id)
+
+
+class InvalidOutputError(AgentError):
+    """The model's answer does not match output_type, after every repair allowed."""
+
+    code = "invalid_output"
+    number = 1301
+    retryable = True
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The model's answer does not match output_type, after every repair allowed."
+    _field_names: Texts = ("problems",)
+    _message_templates: Texts = ("The answer does not match the required format:\n{problems}",)
+    _hint_templates: Texts = ("Raise max_output_retries=, simplify output_type=, or use a stronger model.",)
+    problems: str | None = None
+    issues: Any = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        problems: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, problems=problems)
+
+
+class BudgetExceededError(AgentError):
+    """The run has used up its tokens or tool calls."""
+
+    code = "budget_exceeded"
+    number = 4202
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "The run has used up its tokens or tool calls."
+    _field_names: Texts = ("option", "limit", "used")
+    _message_templates: Texts = ("The run reached {option}={limit}, with {used} used",)
+    _hint_templates: Texts = ("To go on, resume with a higher {option}=.",)
+    option: str | None = None
+    limit: int | None = None
+    used: int | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        option: str | None = None,
+        limit: int | None = None,
+        used: int | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, option=option, limit=limit, used=used)
+
+
+class GuardrailBlockedError(AgentError):
+    """A guardrail blocked the input or the output, or failed to decide."""
+
+    code = "guardrail_blocked"
+    number = 6201
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A guardrail blocked the input or the output, or failed to decide."
+    _field_names: Texts = ("side", "reason")
+    _message_templates: Texts = (
+        "A guardrail blocked the {side}: {reason}",
+        "The {side} was blocked, as a guardrail gave no decision",
+    )
+    _hint_templates: Texts = ("Change the {side}, or the guardrail.",)
+    side: str | None = None
+    reason: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        side: str | None = None,
+        reason: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, side=side, reason=reason)
+
+
+class WrongPrincipalError(UnauthorizedError):
+    """A session or run belongs to another principal."""
+
+    code = "wrong_principal"
+    number = 2201
+    retryable = False
+    side_effect_state: SideEffectState = "not_started"
+    summary = "A session or run belongs to another principal."
+    _field_names: Texts = ("resource",)
+    _message_templates: Texts = ("This {resource} belongs to another principal",)
+    _hint_templates: Texts = ("Pass the principal= that it was begun with.",)
+    resource: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        resource: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, resource=resource)

@@ -58,7 +58,7 @@ class ModelReply:
     """A model's whole answer to one request."""
 
     message: Message
-    usage: Usage = Usage()
+    usage: Usage = attrs.Factory(Usage)
     finish: Literal["stop", "length", "paused"] = "stop"
     """`"length"` is cut at the token cap; `"paused"` asks to be sent back to go on."""
 
@@ -83,7 +83,7 @@ class Provider(Protocol):
     def complete(
         self, request: ModelRequest, sink: ReplySink, cancel: CancelToken
     ) -> ModelReply | Awaitable[ModelReply]:
-        """Answer once, as `def` or `async def`. Raise an `AgentError` to say what a failure means."""
+        """Answer once, as `def` or `async def`. Raise an `AgentError` to classify a failure."""
 
 
 Send = Callable[[Runtime, ReplySink, float], Awaitable[ModelReply]]

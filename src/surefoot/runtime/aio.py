@@ -58,11 +58,7 @@ class AsyncRuntime(Runtime):
 
     async def shielded(self, function: Callable[..., T], *args: Any) -> T:
         job = self.start(partial(function, *args), is_async=False)
-        while not job.done:
-            try:
-                await self.pause(NEVER)
-            except asyncio.CancelledError as cancellation:
-                self.held_back = cancellation
+        await self.linger(job)
         result: T = job.outcome()
         return result
 

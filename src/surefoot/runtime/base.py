@@ -130,6 +130,14 @@ class Runtime(ABC):
             if not job.done:
                 job.cancel()
 
+    async def linger(self, job: Job, until: float = NEVER) -> None:
+        """Wait for `job` or that moment, even if stopped. Task cancellation is held back."""
+        while not job.done and monotonic() < until:
+            try:
+                await self.pause(until)
+            except asyncio.CancelledError as cancellation:
+                self.held_back = cancellation
+
     async def call(self, call: Callable[[], Any], *, is_async: bool) -> Any:
         """Run foreign code for its result, giving up on it when cancelled."""
         job = self.start(call, is_async=is_async)

@@ -1,4 +1,4 @@
-"""One call of foreign code, on a worker thread or as a task, that its starter may walk away from."""
+"""One call of foreign code, on a worker thread or as a task, that its starter may abandon."""
 
 from __future__ import annotations
 

@@ -97,7 +97,7 @@ class Exchange(ABC):
         """The next piece of the body, or nothing at its end."""
         fault = None
         try:
-            while not self.interrupted:
+            while not (self.interrupted or self.runtime.aborted):
                 chunk = await self._receive()
                 if self.interrupted:  # closing the socket can look like the end of the body
                     break

@@ -80,9 +80,7 @@ class OwnClientExchange(Exchange):
             else:
                 job.when_done(lambda late: _close(response or late.result))
         elif response is not None and job.done:  # a cancelled step closes its own connection
-            closing = self.runtime.start(response.aclose, is_async=True)
-            while not closing.done:
-                await self.runtime.pause(float("inf"))
+            await self.runtime.linger(self.runtime.start(response.aclose, is_async=True))
 
 
 def _close(response: httpx.Response | None) -> None:

@@ -1,0 +1,94 @@
+"""An agent as another's tool: a run inside a run, in the parent's store.
+
+It shares the parent's cancellation, deadline, budget, listeners, `deps` and `principal`. Its id
+follows from the calling operation, so a resumed parent resumes it rather than starting it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from surefoot.agent.core import AgentCore, prompt_message
+from surefoot.agent.options import RUN_RULES
+from surefoot.agent.recovery import child_run_id
+from surefoot.agent.run import Run
+from surefoot.errors import AgentError, OutcomeUnknownError
+from surefoot.runtime import AsyncRuntime, BlockingRuntime, Runtime
+from surefoot.stores import runs
+from surefoot.tools.context import ToolContext
+from surefoot.tools.tool import Reported, Tool
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "request": {
+            "type": "string",
+            "pattern": r"\S",
+            "description": "The whole task, with every fact that is needed for it.",
+        }
+    },
+    "required": ["request"],
+    "additionalProperties": False,
+}
+_STOPS_THE_PARENT = (
+    "aborted",
+    "approval_required",
+    "budget_exceeded",
+    "conflict",
+    "in_progress",
+    "store_unavailable",
+)
+
+
+def delegating_tool(
+    core: AgentCore, is_async: bool, name: str | None, description: str | None
+) -> Tool:
+    """The tool for `as_tool`. It is a read if all of the agent's own tools are."""
+
+    def delegate(arguments: dict[str, Any], context: ToolContext) -> Any:
+        if is_async:
+            return _delegate(core, AsyncRuntime, arguments["request"], context)
+        return BlockingRuntime(None, None).complete(
+            _delegate(core, BlockingRuntime, arguments["request"], context)
+        )
+
+    catalogue, name = core.catalogue, name or core.options.name
+    reads = not catalogue.sources and all(each.effect == "read" for each in catalogue.fixed.tools)
+    handler: Callable[..., Any] = delegate
+    made: Tool = Tool(
+        name,
+        description or f"Hand a task to the {name} agent, and get its answer.",
+        _SCHEMA,
+        handler,
+        {"effect": "read" if reads else "write"},
+    )
+    return made._variant(_is_async=is_async, _delegates=True, _takes_context=True)
+
+
+async def _delegate(
+    core: AgentCore, kind: type[Runtime], request: str, context: ToolContext
+) -> Any:
+    parent: Run | None = context._host
+    given = {"cancel": context.cancel, "deps": context.deps, "principal": context.principal}
+    options = core.options.overridden(given, RUN_RULES)
+    runtime = core.runtime(kind, options, "run")
+    operation_id, run_id = context.operation_id, child_run_id(context.operation_id)
+    prompt, child = prompt_message(request), None
+    try:
+        resumes = False
+        if parent is not None and operation_id in parent.dispatched_before:
+            backend = parent.ledger.backend
+            resumes = await runtime.shielded(runs.read_run, backend, run_id) is not None
+            if not (resumes or backend.durable):  # a full memory store may have dropped it
+                lost = OutcomeUnknownError(tool_id=options.name, operation_id=operation_id)
+                raise Reported(lost)
+        child = Run(
+            core, options, runtime, run_id, None if resumes else prompt, parent, operation_id
+        )
+        return (await child.execute()).output
+    except AgentError as error:
+        # If the model could simply ask again, a fresh run would repeat this one's writes.
+        wrote = child is not None and child.effects.may_have_written
+        halts = parent is not None and (wrote or error.code in _STOPS_THE_PARENT)
+        raise Reported(error, halts=halts) from None

@@ -1,0 +1,120 @@
+"""What a run has done to the world, and which writes it therefore may not send again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import msgspec
+
+from surefoot.errors import (
+    AgentError,
+    AlreadyCompletedError,
+    OutcomeUnknownError,
+    SideEffectState,
+)
+from surefoot.stores.ledger import Ledger, Operation
+from surefoot.stores.records import digest
+from surefoot.stores.runs import EffectNote
+
+
+def _arguments_digest(arguments: object) -> str:
+    if isinstance(arguments, msgspec.Raw):
+        arguments = msgspec.json.decode(arguments)
+    return digest(_same_numbers(arguments))
+
+
+def _same_numbers(value: object) -> object:
+    """A model may write the same amount as 5 and then as 5.0, and a default as null."""
+    if isinstance(value, dict):
+        return {key: _same_numbers(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_same_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class Effects:
+    """A delegated run tells its parent everything, and shares its doubts."""
+
+    def __init__(self, parent: Effects | None = None) -> None:
+        self._parent = parent
+        self._notes: dict[str, EffectNote] = {}
+        self.unsaved: dict[str, EffectNote] = {}
+        self.doubts: dict[str, EffectNote] = parent.doubts if parent else {}
+        """Writes that were ever unknown, those of the session's earlier runs included."""
+
+    def observe(self, operation: Operation) -> None:
+        """Take note of where an operation stands."""
+        if operation.effect == "read":
+            return
+        name, state = operation.operation_id, operation.side_effect_state
+        known = self._notes.get(name)
+        arguments, cut_off = (known.arguments, known.cut_off) if known else (None, False)
+        if state == "not_started":
+            if known is None:
+                return
+            arguments, cut_off = None, False
+        elif operation.is_unresolved and operation.effect == "write":
+            arguments = arguments or _arguments_digest(operation.arguments)
+            cut_off = operation.cut_off
+        self.note(EffectNote(name, operation.tool_id, operation.effect, state, arguments, cut_off))
+
+    def note(self, note: EffectNote) -> None:
+        """Take over a note, as stored or as a delegate made it."""
+        self._notes[note.operation_id] = self.unsaved[note.operation_id] = note
+        if note.arguments is None:
+            self.doubts.pop(note.operation_id, None)
+        else:
+            self.doubts[note.operation_id] = note
+        if self._parent is not None:
+            self._parent.note(note)
+
+    def inherit(self, doubts: Iterable[EffectNote]) -> None:
+        """Refuse the very same writes as these, which an earlier run left unknown."""
+        for note in doubts:
+            self.doubts.setdefault(note.operation_id, msgspec.structs.replace(note, cut_off=False))
+
+    def refresh(self, ledger: Ledger) -> None:
+        """Learn what became of the unknown operations. It blocks."""
+        for note in list(self._notes.values()):
+            if note.state == "unknown" and (operation := ledger.get(note.operation_id)):
+                self.observe(operation)
+
+    def still_unknown(self) -> list[EffectNote]:
+        """The doubts that the session's next run must heed."""
+        return [note for note in self.doubts.values() if note.state == "unknown"]
+
+    @property
+    def state(self) -> SideEffectState:
+        """Over the whole run."""
+        states = {note.state for note in self._notes.copy().values()}
+        if "unknown" in states:
+            return "unknown"
+        return "completed" if "completed" in states else "not_started"
+
+    @property
+    def may_have_written(self) -> bool:
+        """Whether running it all again could repeat a write."""
+        notes = self._notes.copy().values()
+        return any(note.effect == "write" and note.state != "not_started" for note in notes)
+
+    def objection(self, operation: Operation, ledger: Ledger) -> AgentError | None:
+        """Why this write must not be sent, if it must not. It blocks."""
+        arguments = _arguments_digest(operation.arguments)
+        for note in list(self.doubts.values()):
+            same_call = note.arguments == arguments
+            if note.tool_id != operation.tool_id or not (same_call or note.cut_off):
+                continue
+            earlier = ledger.get(note.operation_id)
+            facts = {"tool_id": note.tool_id, "operation_id": note.operation_id}
+            state = earlier.side_effect_state if earlier else "unknown"
+            inherited = note.operation_id not in self._notes and not note.cut_off
+            if earlier and (earlier.reconciled_at or (inherited and state != "unknown")):
+                if note.operation_id in self._notes:
+                    self.observe(earlier)
+                else:
+                    self.doubts[note.operation_id] = msgspec.structs.replace(note, state=state)
+                if state == "completed" and same_call:
+                    return AlreadyCompletedError(**facts)  # type: ignore[arg-type]
+            else:
+                return OutcomeUnknownError(**facts)  # type: ignore[arg-type]
+        return None

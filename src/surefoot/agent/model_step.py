@@ -1,0 +1,107 @@
+"""Asking the model for a run's next reply, and deciding when its text may reach the reader."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from surefoot import events
+from surefoot.agent.guardrails import guarded
+from surefoot.agent.history import estimate_tokens, window_start, with_unique_ids
+from surefoot.errors.options import bad_option
+from surefoot.messages import Message, Usage
+from surefoot.providers.chain import ModelCall
+from surefoot.providers.contract import ModelRequest
+from surefoot.redaction import sendable
+from surefoot.stores.runs import Entry
+from surefoot.tools.catalogue import Snapshot
+
+if TYPE_CHECKING:
+    from surefoot.agent.run import Run
+
+_UNNAMED_CHOICES = ("auto", "none", "required")
+
+
+class ModelStep:
+    """Text is held back while a guardrail or a failed validation could still take it away."""
+
+    def __init__(self, run: Run) -> None:
+        options = run.options
+        self._run = run
+        self._streaming = run.runtime.outbox is not None
+        self.call = ModelCall(options.chain, run.runtime, run.reporter, self._spend)
+        self.call.restart = bool(options.restart)
+        self.call.unchecked = bool(options.output_guardrails)
+        may_repair = run.output_type is not None and options.max_output_retries > 0
+        self.call.withhold = self.call.unchecked or (may_repair and not options.restart)
+        self._instructions = options.instructions and sendable(options.instructions)
+        self._call_ids = {call.id for each in run.state.messages for call in each.tool_calls}
+        self._cache: dict[Any, Any] = {}
+        self._start = 0
+        self._sent: Sequence[Message] = ()
+
+    async def ask(self, offered: Snapshot, *, repairing: bool) -> None:
+        """Add the next reply to the run."""
+        run, options, state = self._run, self._run.options, self._run.state
+        if state.turns and state.turns[-1].paused:
+            self.release(state.turns[-1].reply.text)
+        self._sent = self._window()
+        request = ModelRequest(
+            self._instructions,
+            self._sent,
+            offered.specs,
+            # Some servers honour a schema only when no tool can be called.
+            "none" if repairing else self._tool_choice(offered),
+            run.output_type.schema if run.output_type else None,
+            options.settings,
+            self._streaming,
+            self._cache,
+            offered.cache,
+        )
+        model, reply = await self.call.ask(request)
+        message = reply.message
+        if message.tool_calls:
+            message = with_unique_ids(message, self._call_ids)
+        if options.output_guardrails and message.text:
+            text = await guarded(message.text, options.output_guardrails, "output", run.runtime)
+            if text != message.text:  # the vendor's copy would bring the old text back
+                message = attrs.evolve(message, text=text, reasoning="", vendor_state=None)
+        state.add(Entry(message, model.model_id, reply.usage, reply.finish == "paused"))
+
+    def release(self, text: str) -> str:
+        """Give the reader this reply's text, unless it has had it."""
+        if self._streaming and text and not self.call.text_given and self._is_news():
+            self.call.text_given = True
+            self._run.reporter.emit(events.TextDelta(self._run.id, text))
+        return text
+
+    def _is_news(self) -> bool:
+        # On resuming, only a final answer is told again: the text before a tool call already was.
+        return bool(self._sent) or not self._run.state.turns[-1].reply.tool_calls
+
+    def _tool_choice(self, offered: Snapshot) -> str:
+        choice: str = self._run.options.tool_choice
+        if choice not in _UNNAMED_CHOICES and choice not in offered.by_id:
+            raise bad_option("tool_choice", '"auto", "none", "required" or the id of a tool')
+        # Forcing a tool on every turn would never let the model answer.
+        return "auto" if self._run.state.turns and choice != "none" else choice
+
+    def _window(self) -> Sequence[Message]:
+        options, state = self._run.options, self._run.state
+        messages, prompt = state.messages, state.prompt_index
+        if options.max_history_messages is None and options.max_history_tokens is None:
+            return messages
+        start = window_start(
+            messages, prompt, options.max_history_messages, options.max_history_tokens
+        )
+        if start != self._start:
+            self._start, self._cache = start, {}
+        return messages[start:] if start <= prompt else [messages[prompt], *messages[start:]]
+
+    def _spend(self, usage: Usage, reply: Message) -> None:
+        budget, tokens = self._run.budget, usage.total_tokens
+        if tokens is None and budget.counts_tokens:  # a silent provider must not be a free one
+            tokens = sum(map(estimate_tokens, (*self._sent, reply)))
+        budget.spend_tokens(usage, tokens or 0)

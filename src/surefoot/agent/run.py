@@ -1,0 +1,256 @@
+"""The agent loop: the one behind `run`, `stream` and `resume`, on both clients.
+
+Rules:
+- What comes next follows from the conversation alone, so a resumed run just goes on.
+- A durable store has a reply before its tools run, and their results before the next request.
+- Whatever stops a run, it is stored, and the error says what the whole run did.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+import attrs
+
+from surefoot import events
+from surefoot.agent import sessions
+from surefoot.agent.budget import Budget
+from surefoot.agent.effects import Effects
+from surefoot.agent.guardrails import guarded
+from surefoot.agent.history import mended
+from surefoot.agent.keeper import Keeper
+from surefoot.agent.model_step import ModelStep
+from surefoot.agent.output import output_type_of, repair_request
+from surefoot.agent.result import RunProgress, RunResult
+from surefoot.agent.state import RunState
+from surefoot.agent.tool_step import answer_open_calls
+from surefoot.client.core import Core
+from surefoot.client.options import Options
+from surefoot.errors import AbortError, AgentError, InvalidOutputError, MaxTurnsError
+from surefoot.errors.foreign import as_agent_error
+from surefoot.messages import Attachment, Message
+from surefoot.redaction import redact_text, sendable
+from surefoot.runtime import Runtime
+from surefoot.runtime.reporter import Reporter, log
+from surefoot.stores.ledger import Operation
+from surefoot.stores.runs import Entry, RunHeader
+from surefoot.tools.call import Call, Caller, new_id
+from surefoot.tools.validation import Mismatch
+
+Prompt = str | Sequence[str | Attachment]
+_RESUMING_CANNOT_HELP = ("content_filtered", "context_length_exceeded", "invalid_request")
+_SESSION_POLL_SECONDS = 0.02
+
+
+class Run(Caller):
+    """One call of `run`, `stream` or `resume`. Without a prompt, it resumes."""
+
+    def __init__(
+        self,
+        core: Core,
+        options: Options,
+        runtime: Runtime,
+        run_id: str,
+        prompt: Message | None,
+        parent: Run | None = None,
+        parent_operation_id: str | None = None,
+    ) -> None:
+        listeners = options.listeners
+        if parent is not None and parent.reporter.active:
+            shared = parent.options.listeners
+            listeners = (*(each for each in listeners if each not in shared), parent.reporter.relay)
+        ledger = core.ledger if parent is None else parent.ledger
+        reporter = Reporter(run_id, runtime, listeners)
+        super().__init__(runtime, reporter, ledger, options.deps, options.tool_timeout)
+        self.core, self.options, self.id, self._prompt = core, options, run_id, prompt
+        self.root_id: str | None = parent and (parent.root_id or parent.id)
+        self.stop_on_failure = options.on_tool_error == "raise"
+        self.output_type = output_type_of(options.output_type)
+        self.effects: Effects = Effects(parent and parent.effects)
+        self.budget: Budget = Budget(
+            options.max_total_tokens, options.max_tool_calls, parent and parent.budget
+        )
+        self.dispatched_before: set[str] = set()
+        self._parent_operation_id = parent_operation_id
+        header = RunHeader(
+            run_id,
+            options.name or "agent",
+            new_id(""),
+            options.principal,
+            options.session_id,
+            parent and parent.id,
+        )
+        self._keeper = Keeper(ledger, RunState(header, self.effects))
+        self._begun = False
+
+    @property
+    def host(self) -> Run:
+        return self
+
+    @property
+    def state(self) -> RunState:
+        """The conversation so far."""
+        return self._keeper.state
+
+    async def objection(self, call: Call) -> AgentError | None:
+        if not self.effects.doubts or call.operation.effect != "write":
+            return None
+        found: AgentError | None = await self.stored(
+            self.effects.objection, call.operation, self.ledger
+        )
+        return found
+
+    def observe(self, call: Call) -> None:
+        if not call.operation.delegated:  # a delegate's run reports each of its own effects
+            self.effects.observe(call.operation)
+
+    async def execute(self) -> RunResult[Any]:
+        """Run to a whole answer, or raise."""
+        started = monotonic()
+        if self.reporter.active:
+            self._report_start()
+        try:
+            recorded = await (self._resume() if self._prompt is None else self._begin(self._prompt))
+            output = await self._loop(recorded)
+            if self._keeper.held:
+                await self._keep(self._keeper.finish)
+        except Exception as raised:
+            error = as_agent_error(raised)
+        except BaseException:
+            await self._stop(AbortError(), started)
+            raise
+        else:
+            state, usage = self.state, self.budget.usage
+            if self.reporter.active:
+                seconds = monotonic() - started
+                self.reporter.emit(events.RunFinish(self.id, len(state.turns), usage, seconds))
+            return RunResult(
+                self.id, state.messages, state.steps(), usage, self.effects.state, output
+            )
+        await self._stop(error, started)
+        raise error
+
+    def _report_start(self) -> None:
+        header, prompt = self.state.header, self._prompt
+        unchecked = prompt is None or self.options.input_guardrails
+        self.reporter.emit(
+            events.RunStart(
+                self.id,
+                header.agent,
+                self.options.model.model_id,
+                prompt is None,
+                header.session_id,
+                header.parent_run_id,
+                self._parent_operation_id,
+                None if prompt is None or unchecked else redact_text(prompt.text),
+            )
+        )
+
+    async def _begin(self, prompt: Message) -> dict[int, Operation]:
+        options, state = self.options, self.state
+        if options.input_guardrails:
+            text = await guarded(prompt.text, options.input_guardrails, "input", self.runtime)
+            prompt = attrs.evolve(prompt, text=sendable(text))
+        for message in mended(options.history) if options.history else ():
+            state.add(Entry(message))
+        state.prompt_index = state.header.history_length = len(state.messages)
+        state.add(Entry(prompt))
+        is_named = options.run_id is not None or state.header.parent_run_id is not None
+        # In memory, a run that nobody else can name is stored only if it stops.
+        if self.ledger.backend.durable or is_named or options.session_id is not None:
+            give_up_at = monotonic() + options.max_wait
+            while not await self.stored(self._keeper.begin, is_named, options.max_tool_output):
+                if monotonic() >= give_up_at:
+                    raise sessions.busy(options.session_id)
+                await self.runtime.sleep(_SESSION_POLL_SECONDS)
+        self._begun = True
+        return {}
+
+    async def _resume(self) -> dict[int, Operation]:
+        try:
+            recorded: dict[int, Operation] = await self.stored(self._keeper.claim, self.effects)
+        finally:
+            header = self.state.header
+            self.budget.usages += [header.usage] if header.usage else []
+            self.budget.tokens.append(header.tokens_spent)
+            self.budget.calls.append(header.calls_spent)
+        self._begun = True
+        return recorded
+
+    async def _loop(self, recorded: dict[int, Operation]) -> Any:
+        options, state, runtime = self.options, self.state, self.runtime
+        durable = self.ledger.backend.durable
+        model_step = ModelStep(self)
+        offered = self.core.catalogue.fixed
+        turns = repairs = 0
+        while True:
+            last = state.messages[-1]
+            if last.role == "assistant" and not (last.tool_calls or state.turns[-1].paused):
+                if self.output_type is None:
+                    return model_step.release(last.text)
+                try:
+                    output = self.output_type.read(last.text)
+                except Mismatch as mismatch:
+                    fault = mismatch
+                else:
+                    model_step.release(last.text)
+                    return output
+                if turns and repairs >= options.max_output_retries:
+                    error = InvalidOutputError(problems=fault.lines())
+                    error.issues = fault.issues
+                    raise error
+                repairs += 1
+                model_step.call.discard_text()
+                state.add(Entry(Message("user", repair_request(fault))))
+            runtime.check()
+            if turns >= options.max_turns:
+                raise MaxTurnsError(limit=options.max_turns)
+            if durable and state.unsaved:
+                await self._keep(self._keeper.save)
+            if last.tool_calls:
+                model_step.release(last.text)
+                await answer_open_calls(self, offered, recorded)
+                recorded = {}
+            else:
+                self.budget.check()
+                offered = await self.core.catalogue.snapshot(runtime)
+                await model_step.ask(offered, repairing=repairs > 0)
+                turns += 1
+
+    async def _keep(self, write: Any) -> Any:
+        header, budget = self.state.header, self.budget
+        if budget.usages:
+            budget.usages[:] = [budget.usage]
+            header.usage = budget.usages[0]
+        header.tokens_spent, header.calls_spent = sum(budget.tokens), sum(budget.calls)
+        return await self.stored(write)
+
+    async def _stop(self, error: AgentError, started: float) -> None:
+        state = self.state
+        if self._begun or self._keeper.held:
+            error.side_effect_state = self.effects.state
+            if self.effects.may_have_written:
+                error.retryable = False
+            state.header.restartable = error.retryable and state.header.parent_run_id is None
+            kept = await self._keep(self._keeper.stop)
+            error.resumable = kept and error.code not in _RESUMING_CANNOT_HELP
+            error.run_id = self.id
+        elif self._prompt is None:  # it could not be read or claimed, so we know nothing of it
+            error.side_effect_state = "unknown"
+            error.resumable, error.run_id = error.retryable, self.id
+        elif error.code != "conflict":
+            error.side_effect_state = "not_started"
+        shown = self._begun or self._prompt is not None
+        error.run_id = error.run_id or self.id
+        error.run = RunProgress(
+            self.id,
+            state.conversation() if shown else [],
+            state.steps() if shown else [],
+            self.budget.usage,
+            error.side_effect_state,
+        )
+        log.info("Run %r stopped: %s", self.id, error.code)
+        if self.reporter.active:
+            self.reporter.emit(events.RunError(self.id, error, monotonic() - started))

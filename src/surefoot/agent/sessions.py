@@ -1,0 +1,118 @@
+"""Taking, reading and deleting a session. All of it blocks."""
+
+from __future__ import annotations
+
+from surefoot.agent import recovery
+from surefoot.agent.effects import Effects
+from surefoot.agent.state import RunState
+from surefoot.errors import ConflictError, NeverStartedError, WrongPrincipalError
+from surefoot.messages import Message
+from surefoot.stores import runs
+from surefoot.stores.backend import Change
+from surefoot.stores.ledger import Ledger, Operation
+from surefoot.stores.records import digest, removal
+from surefoot.tools.results import approval_required, proposal_of
+
+
+def _open(
+    ledger: Ledger, session_id: str, principal: str | None
+) -> tuple[runs.Session, runs.RunHeader | None]:
+    """The session, which may be new, and its unfinished run."""
+    session = runs.read_session(ledger.backend, session_id) or runs.Session(session_id, principal)
+    if session.principal != principal:
+        raise WrongPrincipalError(resource="session")
+    unfinished = None if session.run_id is None else runs.read_run(ledger.backend, session.run_id)
+    return session, unfinished
+
+
+def busy(session_id: str) -> ConflictError:
+    """The error for a session that another run is using."""
+    return ConflictError(
+        subject=f'Session "{session_id}"',
+        state="in use by another run",
+        remedy="Try again once that run has ended, or raise max_wait=.",
+        retryable=True,
+    )
+
+
+def take(
+    ledger: Ledger, header: runs.RunHeader, most_characters: int | None
+) -> tuple[runs.Session, list[Change]] | None:
+    """The writes that give the session to a new run; `None` while another is running on it.
+
+    A stopped run of the session is superseded: its calls get results from the ledger, and its
+    messages join the session. One that never got a reply leaves nothing, so asking again does not
+    double its prompt.
+    """
+    assert header.session_id is not None
+    session, earlier = _open(ledger, header.session_id, header.principal)
+    changes, messages = [], []
+    if earlier is not None and earlier.run_id != header.run_id:
+        if earlier.status != "stopped":
+            return None
+        state = recovery.load(ledger, earlier, Effects())
+        state.effects.inherit(session.doubts)
+        if any(state.open_calls()):
+            _refuse_to_drop_proposals(ledger, earlier.run_id)
+        messages = _closed(ledger, state, most_characters)
+        session.doubts = state.effects.still_unknown()
+        earlier.status = "superseded"
+        changes.append(runs.run_change(ledger.backend, earlier))
+    session.run_id = header.run_id
+    return session, [runs.session_change(session, messages), *changes]
+
+
+def _closed(ledger: Ledger, state: RunState, most_characters: int | None) -> list[Message]:
+    recovery.give_up_open_calls(ledger, state, most_characters)
+    return state.messages if state.turns else []
+
+
+def _waiting_on(ledger: Ledger, run_id: str) -> list[Operation]:
+    return [each for each in ledger.waiting() if (each.root_run_id or each.run_id) == run_id]
+
+
+def _refuse_to_drop_proposals(ledger: Ledger, run_id: str) -> None:
+    if not (waiting := _waiting_on(ledger, run_id)):
+        return
+    undecided = [proposal_of(each) for each in waiting if each.status == "pending_approval"]
+    error = (
+        approval_required(undecided)
+        if undecided
+        else ConflictError(
+            subject=f'The session\'s run "{run_id}"',
+            state="approved and waiting to go on",
+            remedy="Resume it first.",
+        )
+    )
+    error.run_id, error.resumable = run_id, True
+    raise error
+
+
+def read(ledger: Ledger, session_id: str, principal: str | None) -> list[Message]:
+    """The session's messages, with those of its unfinished run."""
+    while True:
+        session, unfinished = _open(ledger, session_id, principal)
+        messages = runs.read_messages(ledger.backend, session_id)
+        if unfinished is not None:
+            messages += recovery.load(ledger, unfinished, Effects()).conversation()
+        if _open(ledger, session_id, principal)[0].revision == session.revision:
+            return messages
+
+
+def delete(ledger: Ledger, session_id: str, principal: str | None) -> bool:
+    """Delete the session and its stopped run, whose proposals are withdrawn."""
+    backend = ledger.backend
+    while (row := backend.read("session", digest(session_id))) is not None:
+        _, unfinished = _open(ledger, session_id, principal)
+        changes = [removal(row)]
+        if unfinished is not None:
+            if unfinished.status == "running":
+                raise busy(session_id)
+            unfinished.status = "superseded"
+            changes.append(runs.run_change(backend, unfinished))
+        if backend.write(*changes):
+            for each in _waiting_on(ledger, unfinished.run_id) if unfinished else ():
+                each.fail(NeverStartedError(tool_id=each.tool_id), "cancelled")
+                ledger.advance(each)
+            return True
+    return False

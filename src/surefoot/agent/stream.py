@@ -1,0 +1,169 @@
+"""Reading a run as it happens. The run moves only while its reader asks for more."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
+from typing import Any, Generic, Self
+
+from surefoot.agent.result import Output, RunResult
+from surefoot.agent.run import Run
+from surefoot.errors import AbortError, AgentError
+from surefoot.errors.options import bad_option
+from surefoot.events import Event, TextDelta
+from surefoot.runtime import Runtime
+from surefoot.runtime.aio import until_handover
+from surefoot.runtime.threads import workers
+
+
+class _Reader(Generic[Output]):
+    run_id: str
+    """Known from the start, so that a run whose reader left can be resumed."""
+
+    def __init__(self, run_id: str, restart: bool, start: Callable[[deque[Any]], Run]) -> None:
+        self.run_id = run_id
+        self._restart = restart
+        self._start = start
+        self._events: deque[Event] = deque()
+        self._runtime: Runtime | None = None
+        self._coroutine: Coroutine[Any, Any, RunResult[Output]] | None = None
+        self._ending: RunResult[Output] | BaseException | None = None
+
+    def _running(self) -> Coroutine[Any, Any, RunResult[Output]]:
+        if self._coroutine is None:
+            run = self._start(self._events)
+            self._runtime, self._coroutine = run.runtime, run.execute()
+        return self._coroutine
+
+    def _failed(self, error: BaseException) -> None:
+        """An error of ours waits behind the events before it; an interruption does not."""
+        self._ending = error if isinstance(error, AgentError) else AbortError()
+        if error is not self._ending:
+            raise error
+
+    def _outcome(self) -> RunResult[Output]:
+        if isinstance(self._ending, BaseException):
+            raise self._ending
+        assert self._ending is not None
+        return self._ending
+
+    def _abort(self) -> None:
+        if self._runtime is not None:
+            self._runtime.aborted = True
+        elif self._ending is None:
+            self._ending = AbortError()
+
+    def _check_text_allowed(self) -> None:
+        if self._restart:
+            raise bad_option("restart", "False for text(), which cannot take text back")
+
+
+class Stream(_Reader[Output]):
+    """A run's events. Leaving the `with` block before the end cancels the run."""
+
+    def _advance(self) -> None:
+        try:
+            self._running().send(None)
+        except StopIteration as end:
+            self._ending = end.value
+        except BaseException as error:
+            self._failed(error)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        while not self._events:
+            if self._ending is not None:
+                self._outcome()
+                raise StopIteration
+            self._advance()
+        return self._events.popleft()
+
+    def text(self) -> Iterator[str]:
+        """The pieces of text alone."""
+        self._check_text_allowed()
+        return (event.text for event in self if type(event) is TextDelta)
+
+    @property
+    def result(self) -> RunResult[Output]:
+        """The finished run, after skipping any events not yet read. Raises if it failed."""
+        while self._ending is None:
+            self._events.clear()
+            self._advance()
+        return self._outcome()
+
+    def close(self) -> None:
+        """Cancel the run, if it is still going."""
+        self._abort()
+        while self._ending is None:
+            self._advance()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if self._ending is None and self._runtime is not None:
+            with suppress(AgentError):  # not here: the collector may have interrupted a store
+                workers.submit(self.close)
+
+
+class AsyncStream(_Reader[Output]):
+    """A run's events. Leaving the `async with` block before the end cancels the run."""
+
+    async def _advance(self) -> None:
+        try:
+            if (ended := await until_handover(self._running())) is not None:
+                self._ending = ended[0]
+        except BaseException as error:
+            self._failed(error)
+        if self._ending is not None and self._runtime is not None and self._runtime.held_back:
+            raise self._runtime.held_back
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._ending is not None:
+                self._outcome()
+                raise StopAsyncIteration
+            await self._advance()
+        return self._events.popleft()
+
+    def text(self) -> AsyncIterator[str]:
+        """The pieces of text alone."""
+        self._check_text_allowed()
+        return (event.text async for event in self if type(event) is TextDelta)
+
+    @property
+    def result(self) -> Awaitable[RunResult[Output]]:
+        """Await it for the finished run, skipping any events not yet read. Raises if it failed."""
+        return self._result()
+
+    async def _result(self) -> RunResult[Output]:
+        while self._ending is None:
+            self._events.clear()
+            await self._advance()
+        return self._outcome()
+
+    async def aclose(self) -> None:
+        """Cancel the run, if it is still going."""
+        self._abort()
+        while self._ending is None:
+            await self._advance()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __del__(self) -> None:
+        if self._ending is None and self._runtime is not None:
+            with suppress(RuntimeError):  # its loop has closed
+                self._runtime.start(self.aclose, is_async=True)

@@ -1,0 +1,1 @@
+"""What the agent and router clients share: options, wiring, and the blocking and async shells."""

@@ -1,0 +1,1 @@
+"""The router: one request, one governed call, one typed outcome."""

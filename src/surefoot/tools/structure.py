@@ -1,0 +1,125 @@
+"""From JSON data that matched its schema to the Python values that the type hints promise.
+
+cattrs alone would read "false" as True, so nothing comes here without being validated first.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+
+import msgspec
+
+from surefoot.redaction import describe, mask_text
+from surefoot.tools.schema import fields_of, is_pydantic, is_union, schema_of
+from surefoot.tools.validation import Issue, Mismatch, Validator, issue_at
+
+if TYPE_CHECKING:
+    import cattrs
+
+_Hook = Callable[[Any, Any], Any]
+_Path = tuple[str | int, ...]
+_BY_MSGSPEC = (
+    bytes,
+    datetime.date,
+    datetime.datetime,
+    datetime.time,
+    datetime.timedelta,
+    decimal.Decimal,
+    uuid.UUID,
+)
+
+
+def needs_building(hint: Any) -> bool:
+    """Whether valid JSON data may differ from the value that `hint` describes."""
+    if get_origin(hint) is Annotated:
+        return needs_building(get_args(hint)[0])
+    if is_union(hint) or get_origin(hint) is list:
+        return any(map(needs_building, get_args(hint)))
+    return hint not in (str, bool, Any, object, dict, list, type(None), dict[str, Any])
+
+
+def build(data: Any, hint: Any, path: _Path = ()) -> Any:
+    """The value of type `hint`. Raises `Mismatch` if the type's own checks refuse it."""
+    try:
+        if hint is int or hint is float:  # most tools need no more, and so never import cattrs
+            return hint(data)
+        return _converter().structure(data, hint)
+    except Exception as error:
+        found = list(_faults(error, path))
+    reason = "\n".join(f"- {issue.path}: {words}" for issue, words in found[:20])
+    raise Mismatch([issue for issue, _ in found], mask_text(reason)[:2000])
+
+
+class _FieldFault(Exception):
+    def __init__(self, name: str, fault: Exception) -> None:
+        self.name, self.fault = name, fault
+
+
+def _faults(error: BaseException, path: _Path) -> Iterator[tuple[Issue, str]]:
+    if isinstance(error, _FieldFault):
+        yield from _faults(error.fault, (*path, error.name))
+    elif isinstance(error, ExceptionGroup):
+        for each in error.exceptions:
+            steps = [n.index for n in getattr(each, "__notes__", ()) if not callable(n.index)]
+            yield from _faults(each, (*path, *steps[-1:]))
+    elif hasattr(error, "error_count"):
+        for each in error.errors():  # type: ignore[attr-defined]
+            yield _refused((*path, *each["loc"])), each["msg"]
+    else:
+        yield _refused(path), describe(error, str)
+
+
+def _refused(path: _Path) -> Issue:
+    return issue_at(path, "validator", "the value was refused by its type's own check")
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    import cattrs
+
+    converter = cattrs.Converter()
+    for kind in _BY_MSGSPEC:
+        converter.register_structure_hook(kind, msgspec.convert)
+    converter.register_structure_hook_func(lambda hint: hint is object, lambda data, _: data)
+    converter.register_structure_hook_func(
+        is_pydantic, lambda data, model: model.model_validate_json(msgspec.json.encode(data))
+    )
+    converter.register_structure_hook_factory(is_union, _union_hook)
+    converter.register_structure_hook_factory(lambda hint: fields_of(hint) is not None, _class_hook)
+    return converter
+
+
+def _class_hook(hint: Any) -> _Hook:
+    # Built from the same fields as the schema, so the two cannot disagree on a name or a type.
+    hints = {field.name: field.hint for field in fields_of(hint) or ()}
+    kind, structure = get_origin(hint) or hint, _converter().structure
+
+    def hook(data: dict[str, Any], _: Any) -> Any:
+        values = {}
+        for name, item in data.items():
+            try:
+                values[name] = structure(item, hints[name])
+            except Exception as fault:
+                raise _FieldFault(name, fault) from None
+        return kind(**values)
+
+    return hook
+
+
+def _union_hook(hint: Any) -> _Hook:
+    members = [(Validator(schema_of(each), "a union").accepts, each) for each in get_args(hint)]
+    return partial(_first_fit, members)
+
+
+def _first_fit(members: list[tuple[Callable[[Any], bool], Any]], data: Any, _: Any) -> Any:
+    if data is None:
+        return None
+    fitting = [member for accepts, member in members if accepts(data)]
+    if type(data) in fitting and type(data) is not dict:
+        return data
+    return _converter().structure(data, fitting[0])
