@@ -19,6 +19,7 @@ from surefoot import providers
 from surefoot.errors import AgentError, AgentTimeoutError
 from surefoot.errors.options import bad_option
 from surefoot.providers.contract import Model
+from surefoot.providers.presets import PRESETS
 from surefoot.testing.dialects import Dialect, dialect_for
 from surefoot.testing.script import Delay, HttpError, Raw, Reply, Script, Step, Unfinished, as_reply
 
@@ -88,9 +89,9 @@ class ScriptedServer:
         self, provider: str = "openai_compatible", *, model_id: str = "scripted", **options: Any
     ) -> Model:
         """A real client of this server, from the factory of that name in `surefoot.providers`."""
-        factory = getattr(providers, provider, None)
-        if not callable(factory):
-            raise bad_option("provider", 'the name of a provider factory, such as "anthropic"')
+        if provider not in PRESETS:
+            raise bad_option("provider", f"one of {', '.join(PRESETS)}")
+        factory = getattr(providers, provider)
         model: Model = factory(model_id, **{"api_key": "unused", "base_url": self.url, **options})
         return model
 
