@@ -6,7 +6,7 @@ import pytest
 from recorded import events, values_of
 
 from support import ask, of_type
-from surefoot import AgentError, Tool, Usage
+from surefoot import AgentError, Message, Tool, Usage
 from surefoot.testing import cut, drop, raw, reply
 
 
@@ -122,8 +122,9 @@ def test_filler_and_unknown_events_are_skipped_but_garbled_ones_are_not(agent_at
 def test_lone_surrogates_are_replaced_and_split_pairs_are_joined(agent_at, serve):
     halves = [delta(content=text) for text in ("a\ud83d", "\ude00", "\ud800b\\ud800")]
     server = serve(raw(events(*halves, "[DONE]")))
-    assert ask(agent_at(server), True, "file \udcff").output == "a😀\ufffdb\\ud800"
-    assert server.requests[0].json["messages"][-1]["content"] == "file \ufffd"
+    history = [Message("user", "Which?"), Message("assistant", "file \udcff")]
+    assert ask(agent_at(server), True, history=history).output == "a😀\ufffdb\\ud800"
+    assert server.requests[0].json["messages"][1]["content"] == "file \ufffd"
 
 
 def test_reasoning_arrives_as_its_own_events(agent_at, serve, dialect):

@@ -256,6 +256,12 @@ def test_where_a_native_schema_shuts_out_tools_it_goes_in_the_prompt(
     assert output_forms(sent(client, serve, factory, model_id, **options))[0]
 
 
+def test_a_repair_uses_the_native_mode_in_place_of_the_tools(client, serve):
+    server = serve("An invoice for May", json.dumps(INVOICE))
+    client.agent(model=server.model("groq"), tools=[look], output_type=Invoice).run("Hi")
+    assert server.requests[1].json.keys() & {"tools", "response_format"} == {"response_format"}
+
+
 def test_deepseek_gets_json_mode_and_the_schema_in_the_prompt(client, serve):
     body = sent(client, serve, "deepseek", answer=json.dumps(INVOICE), output_type=Invoice)
     assert body["response_format"] == {"type": "json_object"}

@@ -107,6 +107,14 @@ def test_bound_thinking_is_left_out_once_its_prefix_changes(client, serve, chang
     assert len(values_of("signature", server.requests[-1].json)) == 1  # made after the change
 
 
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_run_that_trims_its_own_history_stays_valid(client, serve, vendor):
+    server = serve(vendor(calls=5), repeat=True)
+    agent = client.agent(model=model_of(vendor, server), tools=[LOOK], max_history_messages=5)
+    assert agent.run("Oslo?").output == "Done"
+    assert server.requests[-1].body.count(b"Rain") == 2
+
+
 def test_older_claude_models_keep_their_thinking_whatever_changes(client, serve):
     server = serve(Anthropic(), "Done", "Done")
     model = server.model("anthropic", model_id="claude-sonnet-4-5-20250929")

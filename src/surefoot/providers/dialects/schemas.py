@@ -239,9 +239,8 @@ class _Narrowing:
         node["properties"] = {name: self.node(shape) for name, shape in properties.items()}
         self.counts.update(properties=len(properties), optional=len(optional))
         if self.rules.all_required:
-            # The model may repeat a default. Without one, it would have to invent a value.
-            if not all("default" in shape for shape in optional):
-                raise _Unfit("an optional field with no default")
+            if not all(map(_has_neutral_value, optional)):
+                raise _Unfit("an optional field whose value the model would have to invent")
             required = list(properties)
         node["required"] = required
         if others is not None:
@@ -269,6 +268,15 @@ class _Narrowing:
         inside += [node[name] for name in ("items", "additionalProperties") if node.get(name)]
         below = [1 + self.depth(root, each) for each in inside if isinstance(each, dict)]
         return max(below + [self.depth(root, each) for each in node.get("anyOf", ())], default=0)
+
+
+def _has_neutral_value(shape: Schema) -> bool:
+    """Whether a model with nothing to say can give the default, null or an empty list."""
+    kinds = shape["type"] if isinstance(shape.get("type"), list) else [shape.get("type")]
+    may_be_empty = "null" in kinds or ("array" in kinds and not shape.get("minItems"))
+    return (
+        "default" in shape or may_be_empty or any(map(_has_neutral_value, shape.get("anyOf", ())))
+    )
 
 
 STRING_FORMATS = frozenset(
