@@ -178,9 +178,10 @@ def test_nothing_runs_unless_the_intent_is_known_to_be_recorded(
 def test_the_caller_learns_that_it_ran_though_recording_failed(client, location, desk, moment):
     router = desk.router(client, sabotaged(location, desk, moment, fail))
     outcome = refund(router, "1")
+    assert (outcome.status, outcome.result, outcome.stage) == ("executed", "refunded 1", "record")
     assert (outcome.side_effect_state, outcome.retryable) == ("completed", False)
-    # Its process lives on, yet the key must not stay `in_progress` for ever.
-    assert settled(lambda: refund(router, "1")).side_effect_state != "not_started"
+    other = desk.router(client, location.open())  # the first retries by itself
+    assert settled(lambda: refund(other, "1")).result == "refunded 1"
     assert desk.paid("1") == 1
 
 
@@ -242,7 +243,7 @@ def test_postgres_is_still_down_when_the_tool_ends(client, postgres, postgres_se
     postgres_server.start()
     assert refund(router, "2").status == "executed"
     other = desk.router(client, postgres.open())
-    assert settled(lambda: refund(other, "1")).side_effect_state != "not_started"
+    eventually(lambda: refund(other, "1").status == "executed")
     assert (desk.paid("1"), desk.paid("2")) == (1, 1)
 
 
@@ -289,8 +290,8 @@ def test_ctrl_c_just_after_the_tool_does_not_free_its_key(location, desk):
             refund(desk.router(Client("blocking"), location.open()), "1")
 
     Child(interrupted).result()
-    router = desk.router(Client("blocking"), location.open())
-    assert settled(lambda: refund(router, "1")).side_effect_state != "not_started"
+    with desk.router(Client("blocking"), location.open()) as router:
+        assert settled(lambda: refund(router, "1")).side_effect_state != "not_started"
     assert desk.paid("1") == 1
 
 

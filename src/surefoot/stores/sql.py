@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
-from surefoot.stores.store import Store
-
 from surefoot.errors import AgentError, StoreUnavailableError, StoreUnreadableError
 from surefoot.errors.options import bad_option
 from surefoot.redaction import redacted_copy
 from surefoot.stores.backend import FORMAT_VERSION, Change, Row
+from surefoot.stores.store import Store
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
