@@ -100,7 +100,7 @@ class ModelCall:
                 if isinstance(answer, ModelReply):
                     return model, answer
                 if position == len(models) or not _allows(self._chain.fallback_on, answer, True):
-                    break
+                    raise answer
                 self.discard_text()
                 following = models[position].model_id
                 log.warning("Falling back to %s after %s", following, answer.code)
@@ -110,10 +110,10 @@ class ModelCall:
                             self._reporter.run_id, following, model.model_id, answer
                         )
                     )
-            raise answer
         except AgentError as error:
             error.attempts = tuple(failed)
             raise
+        raise AssertionError("a chain has at least one model")
 
     async def _ask_one(
         self, model: Model, request: ModelRequest, failed: list[Attempt]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar, cast
 
@@ -52,10 +54,16 @@ class AsyncExchange(Exchange):
     _timer: asyncio.TimerHandle | None = None
     _waiting: asyncio.Task[Any] | None = None
     _cancelled_task = False
+    _connected: Any = None
 
     def _interrupt(self) -> None:
         if self._waiting is not None and not self.interrupted:
             self._cancelled_task = self._waiting.cancel()
+        elif self._response is not None and not (self._ended or self._response.is_closed):
+            # A stream's reader is busy elsewhere, and the provider should stop all the same.
+            with suppress(OSError):
+                stream = self._response.extensions["network_stream"]
+                stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         self.interrupted = True
 
     def _interrupt_from_any_thread(self) -> None:
@@ -83,6 +91,10 @@ class AsyncExchange(Exchange):
                 self._cancelled_task = False
                 task.uncancel()
 
+    async def _trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(".connect_tcp.complete"):
+            self._connected = info["return_value"]
+
     async def _send(self, request: httpx.Request) -> httpx.Response:
         loop, route = self.runtime.loop, self.endpoint.route
         self._idle = _pools[loop][0] if loop in _pools else await _new_pool(loop)
@@ -91,6 +103,8 @@ class AsyncExchange(Exchange):
         if self.runtime.token is not None:
             self.runtime.token._subscribe(self._interrupt_from_any_thread)
         request.extensions = {"timeout": CONNECT_TIMEOUT}
+        if route.scheme == "https":
+            request.extensions["trace"] = self._trace
         self._response = await self._interruptible(self._transport.handle_async_request(request))
         self._chunks = cast(Any, self._response.stream).__aiter__()
         return self._response
@@ -110,6 +124,8 @@ class AsyncExchange(Exchange):
             if self._response is not None:
                 await self._chunks.aclose()
                 await self._response.aclose()
+            elif self._connected is not None:  # httpcore leaks it when a handshake is cancelled
+                await self._connected.aclose()
             if self._ended and self.runtime.loop in _pools:
                 unwanted = self._idle.give(
                     self.endpoint.route, self._transport, self.runtime.client
