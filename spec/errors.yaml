@@ -521,3 +521,23 @@ errors:
     fields: {resource: str}
     message: This {resource} belongs to another principal
     hint: Pass the principal= that it was begun with.
+
+  # MCP.
+  - name: REMOTE_TOOL_ERROR
+    number: 3201
+    parent: ApiError
+    retryable: false
+    side_effect_state: unknown
+    summary: An MCP server answered a call with an error that does not say whether the tool ran.
+    fields: {tool_id: str}
+    message: Tool "{tool_id}" failed on its server
+    hint: Check on the server what took effect before calling it again.
+  - name: INVALID_TOOL_RESULT
+    number: 3202
+    parent: ModuleError
+    retryable: false
+    side_effect_state: completed
+    summary: A tool ran, but its result does not match the output schema that it published.
+    fields: {tool_id: str, problems: str}
+    message: "Tool \"{tool_id}\" ran, but its result does not match its output schema:\n{problems}"
+    hint: Do not call it again for this. Its author must correct the result or the schema.

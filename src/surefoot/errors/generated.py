@@ -53,6 +53,7 @@ __all__ = [
     "InvalidRequestError",
     "InvalidSecretError",
     "InvalidToolInputError",
+    "InvalidToolResultError",
     "LimitExceededError",
     "MaxTurnsError",
     "MissingApiKeyError",
@@ -74,6 +75,7 @@ __all__ = [
     "ProviderError",
     "QuotaExceededError",
     "RateLimitError",
+    "RemoteToolError",
     "RouterConfigError",
     "RouterOperationError",
     "SideEffectState",
@@ -118,6 +120,8 @@ class ErrorCode(NumberedCode):
     MODEL_NOT_FOUND = "model_not_found", 3104
     CONTENT_FILTERED = "content_filtered", 3105
     CERTIFICATE_REJECTED = "certificate_rejected", 3106
+    REMOTE_TOOL_ERROR = "remote_tool_error", 3201
+    INVALID_TOOL_RESULT = "invalid_tool_result", 3202
     STORE_UNAVAILABLE = "store_unavailable", 3301
     STALE_TOOL = "stale_tool", 3401
     CATALOGUE_STALE = "catalogue_stale", 3402
@@ -1704,3 +1708,51 @@ class WrongPrincipalError(UnauthorizedError):
         side_effect_state: SideEffectState | None = None,
     ) -> None:
         self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, resource=resource)
+
+
+class RemoteToolError(ApiError):
+    """An MCP server answered a call with an error that does not say whether the tool ran."""
+
+    code = "remote_tool_error"
+    number = 3201
+    retryable = False
+    side_effect_state: SideEffectState = "unknown"
+    summary = "An MCP server answered a call with an error that does not say whether the tool ran."
+    _field_names: Texts = ("tool_id",)
+    _message_templates: Texts = ('Tool "{tool_id}" failed on its server',)
+    _hint_templates: Texts = ("Check on the server what took effect before calling it again.",)
+    tool_id: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id)
+
+
+class InvalidToolResultError(ModuleError):
+    """A tool ran, but its result does not match the output schema that it published."""
+
+    code = "invalid_tool_result"
+    number = 3202
+    retryable = False
+    side_effect_state: SideEffectState = "completed"
+    summary = "A tool ran, but its result does not match the output schema that it published."
+    _field_names: Texts = ("tool_id", "problems")
+    _message_templates: Texts = ('Tool "{tool_id}" ran, but its result does not match its output schema:\n{problems}',)
+    _hint_templates: Texts = ("Do not call it again for this. Its author must correct the result or the schema.",)
+    tool_id: str | None = None
+    problems: str | None = None
+
+    def __init__(
+        self, message: str | None = None, *,
+        tool_id: str | None = None,
+        problems: str | None = None,
+        metadata: Mapping[str, Any] | None = None, hint: str | None = None,
+        retryable: bool | None = None, retry_after: float | None = None,
+        side_effect_state: SideEffectState | None = None,
+    ) -> None:
+        self._fill(message, metadata, hint, retryable, retry_after, side_effect_state, tool_id=tool_id, problems=problems)
