@@ -24,6 +24,7 @@ class Bench:
         self.stack = stack
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         os.environ["BENCHMARK_FOLDER"] = folder
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # users do not compile at every start
         self.origins = self.start("server.py", f"{folder}/ca.pem").stdout.readline().split()
         self.trusting = {"SSL_CERT_FILE": f"{folder}/ca.pem"}
         self.workers = {}
