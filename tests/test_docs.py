@@ -23,7 +23,7 @@ def code_of(page):
     return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```$", page.read_text(encoding="utf-8")))
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), encoding="utf-8")
     keys = {f"{vendor}_API_KEY": "not-a-real-key" for vendor in VENDORS}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import socket
 from collections.abc import AsyncGenerator, Awaitable
-from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar, cast
 
@@ -16,7 +14,22 @@ from surefoot.transport.exchange import CONNECT_TIMEOUT, Exchange
 from surefoot.transport.pool import FreeList, new_transport
 
 T = TypeVar("T")
-_Idle = FreeList[httpx.AsyncHTTPTransport]
+
+
+class _Transport(httpx.AsyncHTTPTransport):
+    def __init__(self, **options: Any) -> None:
+        from surefoot.transport.asyncio_network import Network  # a blocking script needs no anyio
+
+        super().__init__(**options)
+        # httpcore takes a network, but httpx has no option to pass one on.
+        self.network = self._pool._network_backend = Network()
+
+    async def aclose(self) -> None:
+        self.network.sever()  # httpcore forgets a socket whose handshake was cancelled
+        await super().aclose()
+
+
+_Idle = FreeList[_Transport]
 _pools: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None, None]]] = {}
 
 
@@ -48,22 +61,18 @@ class AsyncExchange(Exchange):
     """An exchange under the asyncio runtime."""
 
     runtime: AsyncRuntime
-    _transport: httpx.AsyncHTTPTransport | None = None
+    _transport: _Transport | None = None
     _response: httpx.Response | None = None
     _chunks: AsyncGenerator[bytes, None]
     _timer: asyncio.TimerHandle | None = None
     _waiting: asyncio.Task[Any] | None = None
     _cancelled_task = False
-    _connected: Any = None
 
     def _interrupt(self) -> None:
         if self._waiting is not None and not self.interrupted:
             self._cancelled_task = self._waiting.cancel()
-        elif self._response is not None and not (self._ended or self._response.is_closed):
-            # A stream's reader is busy elsewhere, and the provider should stop all the same.
-            with suppress(OSError):
-                stream = self._response.extensions["network_stream"]
-                stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        elif self._transport is not None and not self._ended:
+            self._transport.network.sever()  # the reader is busy, but the provider should stop
         self.interrupted = True
 
     def _interrupt_from_any_thread(self) -> None:
@@ -91,20 +100,14 @@ class AsyncExchange(Exchange):
                 self._cancelled_task = False
                 task.uncancel()
 
-    async def _trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith(".connect_tcp.complete"):
-            self._connected = info["return_value"]
-
     async def _send(self, request: httpx.Request) -> httpx.Response:
         loop, route = self.runtime.loop, self.endpoint.route
         self._idle = _pools[loop][0] if loop in _pools else await _new_pool(loop)
-        self._transport = self._idle.take(route) or new_transport(httpx.AsyncHTTPTransport, route)
+        self._transport = self._idle.take(route) or new_transport(_Transport, route)
         self._set_alarm()
         if self.runtime.token is not None:
             self.runtime.token._subscribe(self._interrupt_from_any_thread)
         request.extensions = {"timeout": CONNECT_TIMEOUT}
-        if route.scheme == "https":
-            request.extensions["trace"] = self._trace
         self._response = await self._interruptible(self._transport.handle_async_request(request))
         self._chunks = cast(Any, self._response.stream).__aiter__()
         return self._response
@@ -117,19 +120,16 @@ class AsyncExchange(Exchange):
             self._timer.cancel()
         if self.runtime.token is not None:
             self.runtime.token._unsubscribe(self._interrupt_from_any_thread)
-        if self._transport is None:
+        transport, self._transport = self._transport, None
+        if transport is None:
             return
-        unwanted = [self._transport]
+        unwanted = [transport]
         try:
             if self._response is not None:
                 await self._chunks.aclose()
                 await self._response.aclose()
-            elif self._connected is not None:  # httpcore leaks it when a handshake is cancelled
-                await self._connected.aclose()
             if self._ended and self.runtime.loop in _pools:
-                unwanted = self._idle.give(
-                    self.endpoint.route, self._transport, self.runtime.client
-                )
+                unwanted = self._idle.give(self.endpoint.route, transport, self.runtime.client)
         finally:
-            for transport in unwanted:
-                await transport.aclose()
+            for each in unwanted:
+                await each.aclose()
