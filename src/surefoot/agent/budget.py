@@ -2,53 +2,62 @@
 
 from __future__ import annotations
 
-import attrs
+import threading
 
 from surefoot.errors import BudgetExceededError
 from surefoot.messages import Usage
 
 
-@attrs.define
 class Budget:
-    """Spending is kept as lists, which delegates on other threads can add to without a lock."""
+    """Delegates on other threads spend from it too, so a whole family shares one lock."""
 
-    most_tokens: int | None
-    most_calls: int | None
-    parent: Budget | None
-    usages: list[Usage] = attrs.Factory(list)
-    tokens: list[int] = attrs.Factory(list)
-    calls: list[int] = attrs.Factory(list)
+    usage: Usage | None = None
+    """Of all replies so far, if there were any."""
+    tokens = 0
+    calls = 0
+    ran_out = False
+    """Whether one of its own limits, rather than a parent's, has stopped a run."""
 
-    @property
-    def usage(self) -> Usage:
-        """Of all replies so far."""
-        return sum(self.usages[1:], self.usages[0]) if self.usages else Usage()
+    def __init__(self, most_tokens: int | None, most_calls: int | None, parent: Budget | None):
+        self._most_tokens = most_tokens
+        self._most_calls = most_calls
+        self._parents: tuple[Budget, ...] = (parent, *parent._parents) if parent else ()
+        self._lock: threading.Lock = parent._lock if parent else threading.Lock()
 
     @property
     def counts_tokens(self) -> bool:
         """Whether anyone limits tokens."""
-        return self.most_tokens is not None or bool(self.parent and self.parent.counts_tokens)
+        return any(each._most_tokens is not None for each in (self, *self._parents))
 
     def spend_tokens(self, usage: Usage, tokens: int) -> None:
         """Count one reply."""
-        self.usages.append(usage)
-        self.tokens.append(tokens)
-        if self.parent is not None:
-            self.parent.spend_tokens(usage, tokens)
+        with self._lock:
+            for each in (self, *self._parents):
+                each.usage = usage if each.usage is None else each.usage + usage
+                each.tokens += tokens
 
     def spend_calls(self, count: int) -> None:
-        """Count tool calls, or give back those that were counted and are still to be made."""
-        self.calls.append(count)
-        if self.parent is not None:
-            self.parent.spend_calls(count)
+        """Count tool calls that are about to be made, or raise if they do not all fit."""
+        with self._lock:
+            self.check(count)
+            self._add_calls(count)
+
+    def give_back_calls(self, count: int) -> None:
+        """Uncount calls that are still open: the run's next resume counts them."""
+        with self._lock:
+            self._add_calls(-count)
+
+    def _add_calls(self, count: int) -> None:
+        for each in (self, *self._parents):
+            each.calls += count
 
     def check(self, more_calls: int = 0) -> None:
         """Raise if the tokens are used up, or that many more calls would be too many."""
-        if self.most_tokens is not None and (used := sum(self.tokens)) >= self.most_tokens:
-            raise BudgetExceededError(option="max_total_tokens", limit=self.most_tokens, used=used)
-        if more_calls and self.most_calls is not None:
-            used = sum(self.calls)
-            if used + more_calls > self.most_calls:
-                raise BudgetExceededError(option="max_tool_calls", limit=self.most_calls, used=used)
-        if self.parent is not None:
-            self.parent.check(more_calls)
+        for each in (self, *self._parents):
+            tokens, calls = each._most_tokens, each._most_calls
+            if tokens is not None and each.tokens >= tokens:
+                each.ran_out = True
+                raise BudgetExceededError(option="max_total_tokens", limit=tokens, used=each.tokens)
+            if more_calls and calls is not None and each.calls + more_calls > calls:
+                each.ran_out = True
+                raise BudgetExceededError(option="max_tool_calls", limit=calls, used=each.calls)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
-from surefoot.agent import sessions
 from surefoot.agent.core import AgentCore, Resume
 from surefoot.agent.delegation import delegating_tool
 from surefoot.agent.options import AgentOptions, ResumeOptions, RunOptions
@@ -116,11 +115,11 @@ class Agent(_Agent[Output], BlockingClient):
 
     def read_session(self, session_id: str, *, principal: str | None = None) -> list[Message]:
         """A session's messages; none if there is no such session."""
-        return self._do(self._core.on_session, sessions.read, session_id, principal)
+        return self._do(self._core.read_session, session_id, principal)
 
     def delete_session(self, session_id: str, *, principal: str | None = None) -> bool:
         """Delete a session and its stopped run, and say whether there was one."""
-        return self._do(self._core.on_session, sessions.delete, session_id, principal)
+        return self._do(self._core.delete_session, session_id, principal)
 
     def _execute(self, start: Prompt | Resume, options: dict[str, Any]) -> RunResult[Any]:
         runtime, run = self._core.run(BlockingRuntime, start, options)
@@ -196,11 +195,11 @@ class AsyncAgent(_Agent[Output], AsyncClient):
 
     async def read_session(self, session_id: str, *, principal: str | None = None) -> list[Message]:
         """A session's messages; none if there is no such session."""
-        return await self._do(self._core.on_session, sessions.read, session_id, principal)
+        return await self._do(self._core.read_session, session_id, principal)
 
     async def delete_session(self, session_id: str, *, principal: str | None = None) -> bool:
         """Delete a session and its stopped run, and say whether there was one."""
-        return await self._do(self._core.on_session, sessions.delete, session_id, principal)
+        return await self._do(self._core.delete_session, session_id, principal)
 
     async def _execute(self, start: Prompt | Resume, options: dict[str, Any]) -> RunResult[Any]:
         runtime, run = self._core.run(AsyncRuntime, start, options)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from surefoot.agent import sessions
 from surefoot.agent.options import AGENT_RULES, RESUME_RULES, RUN_RULES
 from surefoot.agent.output import output_type_of
 from surefoot.agent.run import Prompt, Run
@@ -102,12 +103,22 @@ class AgentCore(Core):
             )
         return await self.stored(runtime, self.ledger.decide, proposal_id, approved, by, reason)
 
-    async def on_session(
-        self, runtime: Runtime, action: Callable[..., S], session_id: str, principal: str | None
-    ) -> S:
-        require_name("session_id", session_id)
-        check({"principal": principal}, {"principal": NAME})
-        return await self.stored(runtime, action, self.ledger, session_id, principal)
+    async def read_session(
+        self, runtime: Runtime, session_id: str, principal: str | None
+    ) -> list[Message]:
+        _check_session(session_id, principal)
+        return await self.stored(runtime, sessions.read, self.ledger, session_id, principal)
+
+    async def delete_session(
+        self, runtime: Runtime, session_id: str, principal: str | None
+    ) -> bool:
+        _check_session(session_id, principal)
+        return await self.stored(runtime, sessions.delete, self.ledger, session_id, principal)
+
+
+def _check_session(session_id: str, principal: str | None) -> None:
+    require_name("session_id", session_id)
+    check({"principal": principal}, {"principal": NAME})
 
 
 def _checked(options: Options) -> Options:

@@ -7,12 +7,14 @@ follows from the calling operation, so a resumed parent resumes it rather than s
 from __future__ import annotations
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
+from surefoot.agent.context import RunContext
 from surefoot.agent.core import AgentCore, prompt_message
 from surefoot.agent.options import RUN_RULES
 from surefoot.agent.recovery import child_run_id
-from surefoot.agent.run import Run
+from surefoot.agent.run import POLL_SECONDS, Run
 from surefoot.errors import AgentError, OutcomeUnknownError
 from surefoot.runtime import AsyncRuntime, BlockingRuntime, Runtime
 from surefoot.stores import runs
@@ -31,14 +33,7 @@ _SCHEMA = {
     "required": ["request"],
     "additionalProperties": False,
 }
-_STOPS_THE_PARENT = (
-    "aborted",
-    "approval_required",
-    "budget_exceeded",
-    "conflict",
-    "in_progress",
-    "store_unavailable",
-)
+_STOPS_THE_PARENT = ("aborted", "approval_required", "conflict", "in_progress", "store_unavailable")
 
 
 def delegating_tool(
@@ -69,26 +64,44 @@ def delegating_tool(
 async def _delegate(
     core: AgentCore, kind: type[Runtime], request: str, context: ToolContext
 ) -> Any:
-    parent: Run | None = context._host
+    parent: RunContext | None = context._host
     given = {"cancel": context.cancel, "deps": context.deps, "principal": context.principal}
     options = core.options.overridden(given, RUN_RULES)
     runtime = core.runtime(kind, options, "run")
     operation_id, run_id = context.operation_id, child_run_id(context.operation_id)
     prompt, child = prompt_message(request), None
     try:
-        resumes = False
-        if parent is not None and operation_id in parent.dispatched_before:
-            backend = parent.ledger.backend
-            resumes = await runtime.shielded(runs.read_run, backend, run_id) is not None
-            if not (resumes or backend.durable):  # a full memory store may have dropped it
-                lost = OutcomeUnknownError(tool_id=options.name, operation_id=operation_id)
-                raise Reported(lost)
+        resumes = parent is not None and await _has_begun(
+            parent, runtime, options.name, operation_id
+        )
         child = Run(
             core, options, runtime, run_id, None if resumes else prompt, parent, operation_id
         )
         return (await child.execute()).output
     except AgentError as error:
-        # If the model could simply ask again, a fresh run would repeat this one's writes.
-        wrote = child is not None and child.effects.may_have_written
-        halts = parent is not None and (wrote or error.code in _STOPS_THE_PARENT)
+        halts = parent is not None and (child is None or _halts(child, error))
         raise Reported(error, halts=halts) from None
+
+
+async def _has_begun(parent: RunContext, runtime: Runtime, name: str, operation_id: str) -> bool:
+    """Whether the call's run is stored. One that is still winding down is waited for."""
+    if not parent.is_resumed:
+        return False
+    backend, run_id = parent.ledger.backend, child_run_id(operation_id)
+    give_up_at = monotonic() + parent.options.max_wait
+    while header := await runtime.shielded(runs.read_run, backend, run_id):
+        if header.status != "running" or monotonic() >= give_up_at:
+            return True
+        await runtime.sleep(POLL_SECONDS)
+    if operation_id in parent.delegated_before and not backend.durable:
+        # A full memory store may have dropped it, with all that it knew of its writes.
+        raise OutcomeUnknownError(tool_id=name, operation_id=operation_id)
+    return False
+
+
+def _halts(child: Run, error: AgentError) -> bool:
+    """Whether the parent stops too, rather than telling its model of the failure."""
+    # If the model could simply ask again, a fresh run would repeat this one's writes.
+    if child.effects.may_have_written or error.code in _STOPS_THE_PARENT:
+        return True
+    return error.code == "budget_exceeded" and not child.budget.ran_out

@@ -42,21 +42,30 @@ class Effects:
         self.doubts: dict[str, EffectNote] = parent.doubts if parent else {}
         """Writes that were ever unknown, those of the session's earlier runs included."""
 
-    def observe(self, operation: Operation) -> None:
-        """Take note of where an operation stands."""
+    def observe(self, operation: Operation, *, untold: bool = False) -> None:
+        """Take note of where an operation stands; `untold` if the model has yet to hear of it."""
         if operation.effect == "read":
             return
         name, state = operation.operation_id, operation.side_effect_state
         known = self._notes.get(name)
         arguments, cut_off = (known.arguments, known.cut_off) if known else (None, False)
+        repeated = known is not None and known.repeated
         if state == "not_started":
-            if known is None:
+            if known is None or (repeated and not operation.reconciled_at):
                 return
-            arguments, cut_off = None, False
+            arguments, cut_off, repeated = None, False, False
         elif operation.is_unresolved and operation.effect == "write":
             arguments = arguments or _arguments_digest(operation.arguments)
             cut_off = operation.cut_off
-        self.note(EffectNote(name, operation.tool_id, operation.effect, state, arguments, cut_off))
+        elif untold:  # it ended late, and the model will read its true result
+            cut_off = False
+        tool_id, effect = operation.tool_id, operation.effect
+        self.note(EffectNote(name, tool_id, effect, state, arguments, cut_off, repeated))
+
+    def expect_repeat(self, operation_id: str) -> None:
+        """An interrupted idempotent call is made again."""
+        if (known := self._notes.get(operation_id)) is not None:
+            self.note(msgspec.structs.replace(known, repeated=True))
 
     def note(self, note: EffectNote) -> None:
         """Take over a note, as stored or as a delegate made it."""
@@ -105,16 +114,15 @@ class Effects:
             if note.tool_id != operation.tool_id or not (same_call or note.cut_off):
                 continue
             earlier = ledger.get(note.operation_id)
-            facts = {"tool_id": note.tool_id, "operation_id": note.operation_id}
             state = earlier.side_effect_state if earlier else "unknown"
-            inherited = note.operation_id not in self._notes and not note.cut_off
-            if earlier and (earlier.reconciled_at or (inherited and state != "unknown")):
-                if note.operation_id in self._notes:
-                    self.observe(earlier)
-                else:
-                    self.doubts[note.operation_id] = msgspec.structs.replace(note, state=state)
-                if state == "completed" and same_call:
-                    return AlreadyCompletedError(**facts)  # type: ignore[arg-type]
+            # A model that was told "cut off" may ask again in other words, however it ended.
+            in_doubt = state == "unknown" or note.cut_off
+            if earlier is None or (in_doubt and not earlier.reconciled_at):
+                return OutcomeUnknownError(tool_id=note.tool_id, operation_id=note.operation_id)
+            if note.operation_id in self._notes:
+                self.observe(earlier)
             else:
-                return OutcomeUnknownError(**facts)  # type: ignore[arg-type]
+                self.doubts[note.operation_id] = msgspec.structs.replace(note, state=state)
+            if state == "completed" and same_call:
+                return AlreadyCompletedError(tool_id=note.tool_id, operation_id=note.operation_id)
         return None

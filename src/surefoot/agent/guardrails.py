@@ -8,6 +8,7 @@ import attrs
 
 from surefoot.errors import GuardrailBlockedError
 from surefoot.errors.foreign import caused_by
+from surefoot.redaction import sendable
 from surefoot.runtime import Runtime
 from surefoot.tools.policy import Allow
 
@@ -30,6 +31,10 @@ Verdict = Allow | Replace | Block
 Guardrail = Callable[[str], Verdict | Awaitable[Verdict]]
 
 
+def _has_words(text: object) -> bool:
+    return isinstance(text, str) and bool(text.strip())  # providers refuse an empty message
+
+
 async def guarded(text: str, guardrails: Sequence[Guardrail], side: str, runtime: Runtime) -> str:
     """`text` as the guardrails leave it. One that raises, or gives no verdict, blocks."""
     for guardrail in guardrails:
@@ -40,8 +45,8 @@ async def guarded(text: str, guardrails: Sequence[Guardrail], side: str, runtime
         else:
             if isinstance(verdict, Allow):
                 continue
-            if isinstance(verdict, Replace) and isinstance(verdict.text, str) and verdict.text:
-                text = verdict.text
+            if isinstance(verdict, Replace) and _has_words(verdict.text):
+                text = sendable(verdict.text)
                 continue
             reason = verdict.reason if isinstance(verdict, Block) else None
             blocked = GuardrailBlockedError(side=side, reason=reason)

@@ -12,10 +12,6 @@ from surefoot.redaction import sendable
 from surefoot.stores.records import encode
 from surefoot.tools.call import Call, new_id
 
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_MESSAGE = 4
-_TOKENS_PER_ATTACHMENT = 1500
-
 
 def with_unique_ids(reply: Message, taken: set[str]) -> Message:
     """`reply` with fresh ids for calls whose id is empty or in `taken`, which gains them all."""
@@ -31,6 +27,7 @@ def with_unique_ids(reply: Message, taken: set[str]) -> Message:
 
 def mended(history: Sequence[Message]) -> list[Message]:
     """A host's history, with a result for each call and none without its call."""
+    history = [_sendable(message) for message in history]
     messages: list[Message] = []
     taken: set[str] = set()
     for index, message in enumerate(history):
@@ -60,6 +57,11 @@ def mended(history: Sequence[Message]) -> list[Message]:
     return messages
 
 
+def _sendable(message: Message) -> Message:
+    text = sendable(message.text)
+    return message if text == message.text else attrs.evolve(message, text=text, vendor_state=None)
+
+
 def _result(call: ToolCall, text: str, *, is_error: bool) -> Message:
     return Message("tool", text, call_id=call.id, tool_name=call.name, is_error=is_error)
 
@@ -87,33 +89,3 @@ def _failure_text(call: Call) -> str:
     if operation.effect != "read":
         told["side_effect_state"] = operation.side_effect_state
     return encode(told).decode()
-
-
-def estimate_tokens(message: Message) -> int:
-    """A rough count that needs no tokenizer."""
-    size = len(message.text.encode(errors="replace")) + len(message.reasoning)
-    size += sum(len(call.name) + len(encode(call.arguments)) for call in message.tool_calls)
-    extras = _TOKENS_PER_MESSAGE + _TOKENS_PER_ATTACHMENT * len(message.attachments)
-    return size // _BYTES_PER_TOKEN + extras
-
-
-def window_start(
-    messages: Sequence[Message], prompt: int, most_messages: int | None, most_tokens: int | None
-) -> int:
-    """Where the messages that fit begin. The run's prompt, at `prompt`, is sent besides.
-
-    A reply is never parted from its results, and the latest one is kept whatever it costs.
-    Earlier conversation begins at a user's message, as providers require.
-    """
-    count, tokens, start = 1, estimate_tokens(messages[prompt]), len(messages)
-    for index in reversed(range(len(messages))):
-        if index != prompt:
-            count += 1
-            tokens += estimate_tokens(messages[index]) if most_tokens else 0
-        role = messages[index].role
-        over = count > (most_messages or count) or tokens > (most_tokens or tokens)
-        if over and start < len(messages):
-            break
-        if role == "user" or (role == "assistant" and index > prompt):
-            start = index
-    return start

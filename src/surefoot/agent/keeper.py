@@ -11,17 +11,16 @@ import attrs
 import msgspec
 
 from surefoot.agent import recovery, sessions
-from surefoot.agent.effects import Effects
+from surefoot.agent.budget import Budget
 from surefoot.agent.state import RunState
 from surefoot.errors import (
-    AgentError,
     ConflictError,
     NotFoundError,
     StoreUnavailableError,
     WrongPrincipalError,
 )
 from surefoot.messages import Message
-from surefoot.redaction import holds_secret, mask, mask_text
+from surefoot.redaction import holds_secret, mask, mask_text, redacted_copy
 from surefoot.runtime.reporter import log
 from surefoot.stores import runs
 from surefoot.stores.backend import Change
@@ -35,33 +34,37 @@ class Keeper:
 
     held = False
     """Whether the store may have this run as ours."""
-    session: runs.Session | None = None
-    _in_doubt = 0
+    lost = False
+    """Whether another worker has taken it over."""
+    _session: runs.Session | None = None
+    _beginning = False
 
-    def __init__(self, ledger: Ledger, state: RunState) -> None:
+    def __init__(self, ledger: Ledger, state: RunState, budget: Budget) -> None:
         self._ledger = ledger
         self._backend = ledger.backend
         self.state = state
+        self._budget = budget
 
     def begin(self, is_named: bool, most_characters: int | None) -> bool:
         """Store a new run, and put its session's messages first. `False` if that is busy."""
-        header = self.state.header
+        header, prompt = self.state.header, self.state.messages[-1]
         header.holder = header.nonce
         self._ledger.backlog.catch_up()
         while True:
             header.revision = self._revision_to_replace() if is_named else 0
             changes: list[Change] = []
             if header.session_id is not None:
-                taken = sessions.take(self._ledger, header, most_characters)
+                taken = sessions.take(self._ledger, header, prompt, most_characters)
                 if taken is None:
                     return False
-                self.session, changes = taken
-            self.held = True
-            if self._write(changes, afresh=header.revision > 0):
+                self._session, changes = taken
+            self.held = self._beginning = True
+            self.held = self._write(changes, afresh=header.revision > 0)
+            self._beginning = False
+            if self.held:
                 break
-            self.held = False
-        if self.session is not None:
-            self.session.revision += 1
+        if self._session is not None:
+            self._session.revision += 1
         self._join_session()
         return True
 
@@ -80,9 +83,9 @@ class Keeper:
             side_effect_state="unknown",
         )
 
-    def claim(self, effects: Effects) -> dict[int, Operation]:
+    def claim(self) -> dict[int, Operation]:
         """Take over the stopped run that `state` names; return its open calls' records."""
-        asked = self.state.header
+        state, budget, asked = self.state, self._budget, self.state.header
         self._ledger.backlog.catch_up()
         header = runs.read_run(self._backend, asked.run_id)
         if header is None:
@@ -99,12 +102,14 @@ class Keeper:
         ):
             refusal = header.status
         else:
-            state = recovery.load(self._ledger, header, effects)
+            state.header, budget.usage = header, header.usage
+            budget.tokens, budget.calls = header.tokens_spent, header.calls_spent
+            recovery.restore(self._ledger, state)
             recorded = recovery.recorded_calls(self._ledger, state)
             header.status, header.holder, header.restartable = "running", new_id(""), False
             if header.session_id is not None:
-                self.session = runs.read_session(self._backend, header.session_id)
-            self.state, self.held = state, True
+                self._session = runs.read_session(self._backend, header.session_id)
+            self.held = True
             if self._write():
                 self._join_session()
                 return recorded
@@ -112,11 +117,11 @@ class Keeper:
         raise ConflictError(subject=f'Run "{asked.run_id}"', state=refusal)
 
     def _join_session(self) -> None:
-        if self.session is not None:
-            earlier = runs.read_messages(self._backend, self.session.session_id)
+        if self._session is not None:
+            earlier = runs.read_messages(self._backend, self._session.session_id)
             self.state.messages[:0] = earlier
             self.state.prompt_index += len(earlier)
-            self.state.effects.inherit(self.session.doubts)
+            self.state.effects.inherit(self._session.doubts)
 
     def save(self) -> None:
         """Store what has happened since the last save."""
@@ -126,46 +131,67 @@ class Keeper:
         """End the run, and hand its messages to its session."""
         state, changes = self.state, []
         state.header.status = "finished"
-        if self.session is not None:
+        if self._session is not None:
             ended = msgspec.structs.replace(
-                self.session, run_id=None, doubts=state.effects.still_unknown()
+                self._session, run_id=None, doubts=state.effects.still_unknown()
             )
             own = [storable(message) for message in state.messages[state.prompt_index :]]
             changes.append(runs.session_change(ended, own))
-        self._insist(changes)
-
-    def stop(self) -> bool:
-        """Leave the run for `resume`, now or once the store is back. `False` if that cannot be."""
-        self.state.header.status = "stopped"
         try:
+            self._insist(changes)
+        except StoreUnavailableError:
+            # If only the reply was lost, the run is over and no resume could fetch its answer.
+            self._insist(changes)
+
+    def stop(self, retryable: bool) -> bool:
+        """Leave the run for `resume`, now or once the store is back. `False` if that cannot be."""
+        header = self.state.header
+        header.status = "stopped"
+        header.restartable = retryable and not (
+            header.parent_run_id or self.state.awaits_the_ledger
+        )
+        write = self._take_back if self._beginning else self._insist
+        try:
+            write()
+        except Exception as error:
+            if not self.lost:
+                log.error("Could not store run %r", header.run_id, exc_info=redacted_copy(error))
+            if not isinstance(error, StoreUnavailableError):
+                return False
+            self._ledger.backlog.add(f"{header.run_id} {header.holder}", write)
+        return not self._beginning
+
+    def _take_back(self) -> None:
+        """Stop the run only if its first write went through: without it, it has no session."""
+        if self._adopt_unheard_write() is not None:
             self._insist()
-        except StoreUnavailableError as error:
-            log.error("Could not store run %r", self.state.header.run_id, exc_info=error)
-            self._ledger.backlog.add(self.state.header.run_id, self._insist)
-        except AgentError:
-            return False
-        return True
 
     def _insist(self, changes: Sequence[Change] = ()) -> None:
-        header = self.state.header
         while not self._write(changes):
-            stored = runs.read_run(self._backend, header.run_id)
-            if (
-                stored is None
-                or stored.holder != header.holder
-                or stored.revision == header.revision
-            ):
-                state = "no longer held by this worker"
-                raise ConflictError(subject=f'Run "{header.run_id}"', state=state)
-            # Our own last write went through, though we never heard so.
-            header.revision = stored.revision
-            del self.state.unsaved[: self._in_doubt]
-            self._in_doubt = 0
+            if (stored := self._adopt_unheard_write()) is None:
+                self.lost = True
+                subject = f'Run "{self.state.header.run_id}"'
+                raise ConflictError(subject=subject, state="no longer held by this worker")
             if stored.status == "finished":
                 return
 
+    def _adopt_unheard_write(self) -> runs.RunHeader | None:
+        """The stored header, if a write of ours went through though we never heard so."""
+        header = self.state.header
+        stored = runs.read_run(self._backend, header.run_id)
+        if stored is None or stored.status == "superseded" or stored.holder != header.holder:
+            return None
+        if stored.revision == header.revision:
+            return None
+        del self.state.unsaved[: stored.log_length - header.log_length]
+        header.revision, header.log_length = stored.revision, stored.log_length
+        return stored
+
     def _write(self, changes: Sequence[Change] = (), *, afresh: bool = False) -> bool:
-        state, notes = self.state, self.state.effects.unsaved
+        state, budget, notes = self.state, self._budget, self.state.effects.unsaved
+        header = state.header
+        header.usage = budget.usage
+        header.tokens_spent, header.calls_spent = budget.tokens, budget.calls
         state.unsaved.extend(runs.Entry(effect=notes.pop(name)) for name in list(notes))
         entries = [
             entry
@@ -173,22 +199,19 @@ class Keeper:
             else msgspec.structs.replace(entry, message=storable(entry.message))
             for entry in state.unsaved
         ]
-        change = runs.run_change(self._backend, state.header, entries, afresh=afresh)
-        try:
-            written = self._backend.write(change, *changes)
-        except BaseException:
-            self._in_doubt = self._in_doubt or len(entries)
-            raise
-        if written:
-            state.header.revision += 1
-            state.unsaved.clear()
-            self._in_doubt = 0
-        return written
+        change = runs.run_change(self._backend, header, entries, afresh=afresh)
+        if not self._backend.write(change, *changes):
+            return False
+        header.revision += 1
+        header.log_length += len(entries)
+        state.unsaved.clear()
+        return True
 
 
 def storable(message: Message) -> Message:
     """`message` without known secrets. A call that held one can no longer be made as asked."""
-    if not holds_secret(encode((message.text, message.reasoning, message.tool_calls))):
+    words = (message.text, message.reasoning, message.tool_calls, message.vendor_state)
+    if not holds_secret(encode(words)):
         return message
     calls = tuple(
         attrs.evolve(call, arguments=mask(call.arguments), malformed=True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from surefoot import events
+from surefoot.agent.context import RunContext
 from surefoot.agent.guardrails import guarded
-from surefoot.agent.history import estimate_tokens, window_start, with_unique_ids
+from surefoot.agent.history import with_unique_ids
+from surefoot.agent.window import Window, estimate_tokens
 from surefoot.errors.options import bad_option
 from surefoot.messages import Message, Usage
 from surefoot.providers.chain import ModelCall
@@ -18,16 +20,13 @@ from surefoot.redaction import sendable
 from surefoot.stores.runs import Entry
 from surefoot.tools.catalogue import Snapshot
 
-if TYPE_CHECKING:
-    from surefoot.agent.run import Run
-
 _UNNAMED_CHOICES = ("auto", "none", "required")
 
 
 class ModelStep:
     """Text is held back while a guardrail or a failed validation could still take it away."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         options = run.options
         self._run = run
         self._streaming = run.runtime.outbox is not None
@@ -39,15 +38,18 @@ class ModelStep:
         self._instructions = options.instructions and sendable(options.instructions)
         self._call_ids = {call.id for each in run.state.messages for call in each.tool_calls}
         self._cache: dict[Any, Any] = {}
-        self._start = 0
+        limits = (options.max_history_messages, options.max_history_tokens)
+        self._window = Window(run.state.prompt_index, *limits) if any(limits) else None
         self._sent: Sequence[Message] = ()
 
     async def ask(self, offered: Snapshot, *, repairing: bool) -> None:
         """Add the next reply to the run."""
         run, options, state = self._run, self._run.options, self._run.state
-        if state.turns and state.turns[-1].paused:
-            self.release(state.turns[-1].reply.text)
-        self._sent = self._window()
+        self._sent = state.messages
+        if self._window is not None:
+            if self._window.slide(state.messages):
+                self._cache = {}
+            self._sent = self._window.view(state.messages)
         request = ModelRequest(
             self._instructions,
             self._sent,
@@ -72,14 +74,10 @@ class ModelStep:
 
     def release(self, text: str) -> str:
         """Give the reader this reply's text, unless it has had it."""
-        if self._streaming and text and not self.call.text_given and self._is_news():
+        if self._streaming and text and not self.call.text_given:
             self.call.text_given = True
             self._run.reporter.emit(events.TextDelta(self._run.id, text))
         return text
-
-    def _is_news(self) -> bool:
-        # On resuming, only a final answer is told again: the text before a tool call already was.
-        return bool(self._sent) or not self._run.state.turns[-1].reply.tool_calls
 
     def _tool_choice(self, offered: Snapshot) -> str:
         choice: str = self._run.options.tool_choice
@@ -87,18 +85,6 @@ class ModelStep:
             raise bad_option("tool_choice", '"auto", "none", "required" or the id of a tool')
         # Forcing a tool on every turn would never let the model answer.
         return "auto" if self._run.state.turns and choice != "none" else choice
-
-    def _window(self) -> Sequence[Message]:
-        options, state = self._run.options, self._run.state
-        messages, prompt = state.messages, state.prompt_index
-        if options.max_history_messages is None and options.max_history_tokens is None:
-            return messages
-        start = window_start(
-            messages, prompt, options.max_history_messages, options.max_history_tokens
-        )
-        if start != self._start:
-            self._start, self._cache = start, {}
-        return messages[start:] if start <= prompt else [messages[prompt], *messages[start:]]
 
     def _spend(self, usage: Usage, reply: Message) -> None:
         budget, tokens = self._run.budget, usage.total_tokens

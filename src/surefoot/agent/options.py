@@ -82,7 +82,8 @@ _LOOP_RULES = {
 AGENT_RULES = {**CLIENT_RULES, **_LOOP_RULES, "name": NAME._replace(default="agent")}
 RESUME_RULES = {**_LOOP_RULES, **CALL_RULES, "restart": FLAG}
 _MESSAGES = list_of(
-    lambda item: isinstance(item, Message), "a list of Message values; see Message.from_dict"
+    lambda item: isinstance(item, Message) and item.role in ("user", "assistant", "tool"),
+    "a list of user, assistant and tool Message values; see Message.from_dict",
 )
 RUN_RULES = {
     **RESUME_RULES,

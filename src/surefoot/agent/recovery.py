@@ -12,14 +12,13 @@ from surefoot.tools.call import Call, new_operation
 _INTERRUPTIONS = ("aborted", "deadline_exceeded", "outcome_unknown")
 
 
-def load(ledger: Ledger, header: runs.RunHeader, effects: Effects) -> RunState:
-    """A stored run's own messages, with its effects as the ledger now has them."""
-    state = RunState(header, effects)
-    for entry in runs.read_entries(ledger.backend, header.run_id):
+def restore(ledger: Ledger, state: RunState) -> RunState:
+    """Fill `state` with its run's own messages, and its effects as the ledger now has them."""
+    for entry in runs.read_entries(ledger.backend, state.header.run_id):
         state.apply(entry)
-    state.prompt_index = header.history_length
-    effects.unsaved.clear()
-    effects.refresh(ledger)
+    state.prompt_index = state.header.history_length
+    state.effects.unsaved.clear()
+    state.effects.refresh(ledger)
     return state
 
 
@@ -38,9 +37,9 @@ def recorded_calls(ledger: Ledger, state: RunState) -> dict[int, Operation]:
             continue
         recorded[position] = operation
         if not operation.delegated:
-            state.effects.observe(operation)
+            state.effects.observe(operation, untold=True)
         elif child := runs.read_run(ledger.backend, child_run_id(operation_id)):
-            recorded_calls(ledger, load(ledger, child, Effects(state.effects)))
+            recorded_calls(ledger, restore(ledger, RunState(child, Effects(state.effects))))
     return recorded
 
 

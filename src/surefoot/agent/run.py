@@ -16,35 +16,32 @@ import attrs
 
 from surefoot import events
 from surefoot.agent import sessions
-from surefoot.agent.budget import Budget
-from surefoot.agent.effects import Effects
+from surefoot.agent.context import RunContext
 from surefoot.agent.guardrails import guarded
 from surefoot.agent.history import mended
 from surefoot.agent.keeper import Keeper
 from surefoot.agent.model_step import ModelStep
-from surefoot.agent.output import output_type_of, repair_request
+from surefoot.agent.output import repair_request
 from surefoot.agent.result import RunProgress, RunResult
-from surefoot.agent.state import RunState
 from surefoot.agent.tool_step import answer_open_calls
 from surefoot.client.core import Core
 from surefoot.client.options import Options
 from surefoot.errors import AbortError, AgentError, InvalidOutputError, MaxTurnsError
 from surefoot.errors.foreign import as_agent_error
-from surefoot.messages import Attachment, Message
-from surefoot.redaction import redact_text, sendable
+from surefoot.messages import Attachment, Message, Usage
+from surefoot.redaction import redact_text
 from surefoot.runtime import Runtime
-from surefoot.runtime.reporter import Reporter, log
+from surefoot.runtime.reporter import log
 from surefoot.stores.ledger import Operation
-from surefoot.stores.runs import Entry, RunHeader
-from surefoot.tools.call import Call, Caller, new_id
+from surefoot.stores.runs import Entry
 from surefoot.tools.validation import Mismatch
 
 Prompt = str | Sequence[str | Attachment]
 _RESUMING_CANNOT_HELP = ("content_filtered", "context_length_exceeded", "invalid_request")
-_SESSION_POLL_SECONDS = 0.02
+POLL_SECONDS = 0.02
 
 
-class Run(Caller):
+class Run(RunContext):
     """One call of `run`, `stream` or `resume`. Without a prompt, it resumes."""
 
     def __init__(
@@ -54,57 +51,14 @@ class Run(Caller):
         runtime: Runtime,
         run_id: str,
         prompt: Message | None,
-        parent: Run | None = None,
+        parent: RunContext | None = None,
         parent_operation_id: str | None = None,
     ) -> None:
-        listeners = options.listeners
-        if parent is not None and parent.reporter.active:
-            shared = parent.options.listeners
-            listeners = (*(each for each in listeners if each not in shared), parent.reporter.relay)
-        ledger = core.ledger if parent is None else parent.ledger
-        reporter = Reporter(run_id, runtime, listeners)
-        super().__init__(runtime, reporter, ledger, options.deps, options.tool_timeout)
-        self.core, self.options, self.id, self._prompt = core, options, run_id, prompt
-        self.root_id: str | None = parent and (parent.root_id or parent.id)
-        self.stop_on_failure = options.on_tool_error == "raise"
-        self.output_type = output_type_of(options.output_type)
-        self.effects: Effects = Effects(parent and parent.effects)
-        self.budget: Budget = Budget(
-            options.max_total_tokens, options.max_tool_calls, parent and parent.budget
-        )
-        self.dispatched_before: set[str] = set()
+        super().__init__(core, options, runtime, run_id, parent)
+        self._prompt, self.is_resumed = prompt, prompt is None
         self._parent_operation_id = parent_operation_id
-        header = RunHeader(
-            run_id,
-            options.name or "agent",
-            new_id(""),
-            options.principal,
-            options.session_id,
-            parent and parent.id,
-        )
-        self._keeper = Keeper(ledger, RunState(header, self.effects))
+        self._keeper = Keeper(self.ledger, self.state, self.budget)
         self._begun = False
-
-    @property
-    def host(self) -> Run:
-        return self
-
-    @property
-    def state(self) -> RunState:
-        """The conversation so far."""
-        return self._keeper.state
-
-    async def objection(self, call: Call) -> AgentError | None:
-        if not self.effects.doubts or call.operation.effect != "write":
-            return None
-        found: AgentError | None = await self.stored(
-            self.effects.objection, call.operation, self.ledger
-        )
-        return found
-
-    def observe(self, call: Call) -> None:
-        if not call.operation.delegated:  # a delegate's run reports each of its own effects
-            self.effects.observe(call.operation)
 
     async def execute(self) -> RunResult[Any]:
         """Run to a whole answer, or raise."""
@@ -115,14 +69,14 @@ class Run(Caller):
             recorded = await (self._resume() if self._prompt is None else self._begin(self._prompt))
             output = await self._loop(recorded)
             if self._keeper.held:
-                await self._keep(self._keeper.finish)
+                await self.stored(self._keeper.finish)
         except Exception as raised:
             error = as_agent_error(raised)
         except BaseException:
             await self._stop(AbortError(), started)
             raise
         else:
-            state, usage = self.state, self.budget.usage
+            state, usage = self.state, self.budget.usage or Usage()
             if self.reporter.active:
                 seconds = monotonic() - started
                 self.reporter.emit(events.RunFinish(self.id, len(state.turns), usage, seconds))
@@ -152,7 +106,7 @@ class Run(Caller):
         options, state = self.options, self.state
         if options.input_guardrails:
             text = await guarded(prompt.text, options.input_guardrails, "input", self.runtime)
-            prompt = attrs.evolve(prompt, text=sendable(text))
+            prompt = attrs.evolve(prompt, text=text)
         for message in mended(options.history) if options.history else ():
             state.add(Entry(message))
         state.prompt_index = state.header.history_length = len(state.messages)
@@ -164,18 +118,12 @@ class Run(Caller):
             while not await self.stored(self._keeper.begin, is_named, options.max_tool_output):
                 if monotonic() >= give_up_at:
                     raise sessions.busy(options.session_id)
-                await self.runtime.sleep(_SESSION_POLL_SECONDS)
+                await self.runtime.sleep(POLL_SECONDS)
         self._begun = True
         return {}
 
     async def _resume(self) -> dict[int, Operation]:
-        try:
-            recorded: dict[int, Operation] = await self.stored(self._keeper.claim, self.effects)
-        finally:
-            header = self.state.header
-            self.budget.usages += [header.usage] if header.usage else []
-            self.budget.tokens.append(header.tokens_spent)
-            self.budget.calls.append(header.calls_spent)
+        recorded: dict[int, Operation] = await self.stored(self._keeper.claim)
         self._begun = True
         return recorded
 
@@ -204,13 +152,14 @@ class Run(Caller):
                 repairs += 1
                 model_step.call.discard_text()
                 state.add(Entry(Message("user", repair_request(fault))))
+            elif turns and last.role == "assistant":
+                model_step.release(last.text)
             runtime.check()
             if turns >= options.max_turns:
                 raise MaxTurnsError(limit=options.max_turns)
             if durable and state.unsaved:
-                await self._keep(self._keeper.save)
+                await self.stored(self._keeper.save)
             if last.tool_calls:
-                model_step.release(last.text)
                 await answer_open_calls(self, offered, recorded)
                 recorded = {}
             else:
@@ -219,24 +168,17 @@ class Run(Caller):
                 await model_step.ask(offered, repairing=repairs > 0)
                 turns += 1
 
-    async def _keep(self, write: Any) -> Any:
-        header, budget = self.state.header, self.budget
-        if budget.usages:
-            budget.usages[:] = [budget.usage]
-            header.usage = budget.usages[0]
-        header.tokens_spent, header.calls_spent = sum(budget.tokens), sum(budget.calls)
-        return await self.stored(write)
-
     async def _stop(self, error: AgentError, started: float) -> None:
-        state = self.state
-        if self._begun or self._keeper.held:
+        state, keeper = self.state, self._keeper
+        if self._begun or keeper.held:
             error.side_effect_state = self.effects.state
             if self.effects.may_have_written:
                 error.retryable = False
-            state.header.restartable = error.retryable and state.header.parent_run_id is None
-            kept = await self._keep(self._keeper.stop)
+            kept = await self.stored(keeper.stop, error.retryable)
             error.resumable = kept and error.code not in _RESUMING_CANNOT_HELP
             error.run_id = self.id
+            if keeper.lost:  # whoever has it now may be writing
+                error.side_effect_state, error.retryable = "unknown", False
         elif self._prompt is None:  # it could not be read or claimed, so we know nothing of it
             error.side_effect_state = "unknown"
             error.resumable, error.run_id = error.retryable, self.id
@@ -248,7 +190,7 @@ class Run(Caller):
             self.id,
             state.conversation() if shown else [],
             state.steps() if shown else [],
-            self.budget.usage,
+            self.budget.usage or Usage(),
             error.side_effect_state,
         )
         log.info("Run %r stopped: %s", self.id, error.code)

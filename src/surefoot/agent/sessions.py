@@ -10,7 +10,6 @@ from surefoot.messages import Message
 from surefoot.stores import runs
 from surefoot.stores.backend import Change
 from surefoot.stores.ledger import Ledger, Operation
-from surefoot.stores.records import digest, removal
 from surefoot.tools.results import approval_required, proposal_of
 
 
@@ -18,8 +17,10 @@ def _open(
     ledger: Ledger, session_id: str, principal: str | None
 ) -> tuple[runs.Session, runs.RunHeader | None]:
     """The session, which may be new, and its unfinished run."""
-    session = runs.read_session(ledger.backend, session_id) or runs.Session(session_id, principal)
-    if session.principal != principal:
+    session = runs.read_session(ledger.backend, session_id)
+    if not session.exists:
+        session.principal = principal
+    elif session.principal != principal:
         raise WrongPrincipalError(resource="session")
     unfinished = None if session.run_id is None else runs.read_run(ledger.backend, session.run_id)
     return session, unfinished
@@ -36,13 +37,13 @@ def busy(session_id: str) -> ConflictError:
 
 
 def take(
-    ledger: Ledger, header: runs.RunHeader, most_characters: int | None
+    ledger: Ledger, header: runs.RunHeader, prompt: Message, most_characters: int | None
 ) -> tuple[runs.Session, list[Change]] | None:
     """The writes that give the session to a new run; `None` while another is running on it.
 
     A stopped run of the session is superseded: its calls get results from the ledger, and its
-    messages join the session. One that never got a reply leaves nothing, so asking again does not
-    double its prompt.
+    messages join the session. It leaves nothing if it never got a reply, or if its error was
+    retryable and this is the retry, so that asking again does not double the prompt.
     """
     assert header.session_id is not None
     session, earlier = _open(ledger, header.session_id, header.principal)
@@ -50,21 +51,18 @@ def take(
     if earlier is not None and earlier.run_id != header.run_id:
         if earlier.status != "stopped":
             return None
-        state = recovery.load(ledger, earlier, Effects())
+        state = recovery.restore(ledger, RunState(earlier, Effects()))
         state.effects.inherit(session.doubts)
         if any(state.open_calls()):
             _refuse_to_drop_proposals(ledger, earlier.run_id)
-        messages = _closed(ledger, state, most_characters)
+        recovery.give_up_open_calls(ledger, state, most_characters)
+        if state.turns and not (earlier.restartable and state.messages[0] == prompt):
+            messages = state.messages
         session.doubts = state.effects.still_unknown()
         earlier.status = "superseded"
         changes.append(runs.run_change(ledger.backend, earlier))
-    session.run_id = header.run_id
+    session.run_id, session.exists = header.run_id, True
     return session, [runs.session_change(session, messages), *changes]
-
-
-def _closed(ledger: Ledger, state: RunState, most_characters: int | None) -> list[Message]:
-    recovery.give_up_open_calls(ledger, state, most_characters)
-    return state.messages if state.turns else []
 
 
 def _waiting_on(ledger: Ledger, run_id: str) -> list[Operation]:
@@ -94,7 +92,7 @@ def read(ledger: Ledger, session_id: str, principal: str | None) -> list[Message
         session, unfinished = _open(ledger, session_id, principal)
         messages = runs.read_messages(ledger.backend, session_id)
         if unfinished is not None:
-            messages += recovery.load(ledger, unfinished, Effects()).conversation()
+            messages += recovery.restore(ledger, RunState(unfinished, Effects())).conversation()
         if _open(ledger, session_id, principal)[0].revision == session.revision:
             return messages
 
@@ -102,9 +100,11 @@ def read(ledger: Ledger, session_id: str, principal: str | None) -> list[Message
 def delete(ledger: Ledger, session_id: str, principal: str | None) -> bool:
     """Delete the session and its stopped run, whose proposals are withdrawn."""
     backend = ledger.backend
-    while (row := backend.read("session", digest(session_id))) is not None:
-        _, unfinished = _open(ledger, session_id, principal)
-        changes = [removal(row)]
+    while True:
+        session, unfinished = _open(ledger, session_id, principal)
+        if not session.exists:
+            return False
+        changes = [runs.session_removal(session)]
         if unfinished is not None:
             if unfinished.status == "running":
                 raise busy(session_id)
@@ -115,4 +115,3 @@ def delete(ledger: Ledger, session_id: str, principal: str | None) -> bool:
                 each.fail(NeverStartedError(tool_id=each.tool_id), "cancelled")
                 ledger.advance(each)
             return True
-    return False

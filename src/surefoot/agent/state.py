@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import attrs
-import msgspec
 
 from surefoot.agent.effects import Effects
 from surefoot.agent.history import result_message
@@ -79,6 +78,11 @@ class RunState:
         )
         self.add(Entry(message, position=position, call=summary), call.outcome())
 
+    @property
+    def awaits_the_ledger(self) -> bool:
+        """Whether an open call has a record, such as a proposal, that only this run can settle."""
+        return any(position in self.turns[-1].touched for position, _, _ in self.open_calls())
+
     def steps(self) -> list[Step]:
         """The run's replies so far."""
         return [
@@ -102,9 +106,13 @@ class RunState:
 
 def _restored(summary: CallSummary, message: Message) -> ExecutionResult:
     """A stored call's outcome. Its result is the text that the model read."""
-    operation = Operation(summary.operation_id, 0.0)
-    operation = msgspec.structs.replace(
-        operation, tool_id=summary.tool_id, status=summary.status, stage=summary.stage
+    operation = Operation(
+        summary.operation_id,
+        0.0,
+        tool_id=summary.tool_id,
+        status=summary.status,
+        stage=summary.stage,
+        side_effect_state=summary.state,
     )
     error = None if summary.error is None else AgentError.from_dict(summary.error)
     return result_of(operation, message.text, error, True)

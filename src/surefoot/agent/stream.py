@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
@@ -9,10 +10,10 @@ from typing import Any, Generic, Self
 
 from surefoot.agent.result import Output, RunResult
 from surefoot.agent.run import Run
-from surefoot.errors import AbortError, AgentError
+from surefoot.errors import AbortError, AgentError, ConflictError
 from surefoot.errors.options import bad_option
 from surefoot.events import Event, TextDelta
-from surefoot.runtime import Runtime
+from surefoot.runtime import CancelToken, Runtime
 from surefoot.runtime.aio import until_handover
 from surefoot.runtime.threads import workers
 
@@ -29,11 +30,31 @@ class _Reader(Generic[Output]):
         self._runtime: Runtime | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Output]] | None = None
         self._ending: RunResult[Output] | BaseException | None = None
+        self._moving = threading.Lock()
+        self._leaving = CancelToken()  # so that closing from elsewhere ends a blocked read
+        self._hosts_token: CancelToken | None = None
+
+    def _take_turn(self) -> None:
+        if not self._moving.acquire(blocking=False):
+            raise ConflictError(
+                subject="The stream",
+                state="being read elsewhere",
+                remedy="Read it from one thread or task at a time.",
+                side_effect_state="unknown",
+            )
+
+    def _end_turn(self) -> None:
+        self._moving.release()
+        if self._ending is not None and self._hosts_token is not None:
+            self._hosts_token._unsubscribe(self._leaving.cancel)
 
     def _running(self) -> Coroutine[Any, Any, RunResult[Output]]:
         if self._coroutine is None:
             run = self._start(self._events)
             self._runtime, self._coroutine = run.runtime, run.execute()
+            self._hosts_token, run.runtime.token = run.runtime.token, self._leaving
+            if self._hosts_token is not None:
+                self._hosts_token._subscribe(self._leaving.cancel)
         return self._coroutine
 
     def _failed(self, error: BaseException) -> None:
@@ -51,6 +72,7 @@ class _Reader(Generic[Output]):
     def _abort(self) -> None:
         if self._runtime is not None:
             self._runtime.aborted = True
+            self._leaving.cancel()
         elif self._ending is None:
             self._ending = AbortError()
 
@@ -63,12 +85,15 @@ class Stream(_Reader[Output]):
     """A run's events. Leaving the `with` block before the end cancels the run."""
 
     def _advance(self) -> None:
+        self._take_turn()
         try:
             self._running().send(None)
         except StopIteration as end:
             self._ending = end.value
         except BaseException as error:
             self._failed(error)
+        finally:
+            self._end_turn()
 
     def __iter__(self) -> Self:
         return self
@@ -97,7 +122,7 @@ class Stream(_Reader[Output]):
     def close(self) -> None:
         """Cancel the run, if it is still going."""
         self._abort()
-        while self._ending is None:
+        while self._ending is None and not self._moving.locked():  # else its reader ends it
             self._advance()
 
     def __enter__(self) -> Self:
@@ -116,11 +141,14 @@ class AsyncStream(_Reader[Output]):
     """A run's events. Leaving the `async with` block before the end cancels the run."""
 
     async def _advance(self) -> None:
+        self._take_turn()
         try:
             if (ended := await until_handover(self._running())) is not None:
                 self._ending = ended[0]
         except BaseException as error:
             self._failed(error)
+        finally:
+            self._end_turn()
         if self._ending is not None and self._runtime is not None and self._runtime.held_back:
             raise self._runtime.held_back
 
@@ -154,7 +182,7 @@ class AsyncStream(_Reader[Output]):
     async def aclose(self) -> None:
         """Cancel the run, if it is still going."""
         self._abort()
-        while self._ending is None:
+        while self._ending is None and not self._moving.locked():  # else its reader ends it
             await self._advance()
 
     async def __aenter__(self) -> Self:

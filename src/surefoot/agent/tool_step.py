@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
 
+from surefoot.agent.context import RunContext
 from surefoot.agent.recovery import may_go_again
 from surefoot.errors import AgentError, ApprovalRequiredError, ToolExecutionError
 from surefoot.stores.ledger import HELD, Operation
@@ -14,18 +14,16 @@ from surefoot.tools.catalogue import Snapshot
 from surefoot.tools.dispatch import report_end
 from surefoot.tools.results import approval_required
 
-if TYPE_CHECKING:
-    from surefoot.agent.run import Run
 
-
-async def answer_open_calls(run: Run, offered: Snapshot, recorded: dict[int, Operation]) -> None:
+async def answer_open_calls(
+    run: RunContext, offered: Snapshot, recorded: dict[int, Operation]
+) -> None:
     """Give each open call its result, or raise and leave the unfinished ones for `resume`."""
     state = run.state
     open_calls = list(state.open_calls())
-    run.budget.check(len(open_calls))
     run.budget.spend_calls(len(open_calls))
     calls: dict[int, Call] = {}
-    answered = 0
+    answered, interrupted = 0, True
     try:
         for position, asked, operation_id in open_calls:
             call = calls[position] = _call_for(run, operation_id, recorded.get(position))
@@ -40,43 +38,46 @@ async def answer_open_calls(run: Run, offered: Snapshot, recorded: dict[int, Ope
                     report_end(call, run)
         else:
             await run.core.dispatcher.run(list(calls.values()), run)
+        interrupted = run.runtime.stop_reason() is not None
     finally:
         for position, call in calls.items():
-            if _is_final(call):
+            if _is_final(call, interrupted):
                 state.answer(position, call, run.options.max_tool_output)
                 answered += 1
             elif call.operation.revision and call.operation.effect != "read":
                 state.add(Entry(position=position))
         if answered < len(open_calls):
-            run.budget.spend_calls(answered - len(open_calls))
+            run.budget.give_back_calls(len(open_calls) - answered)
     if answered < len(open_calls) or run.stop_on_failure:
         run.runtime.check()
         _raise_for(list(calls.values()), run.stop_on_failure)
 
 
-def _call_for(run: Run, operation_id: str, recorded: Operation | None) -> Call:
+def _call_for(run: RunContext, operation_id: str, recorded: Operation | None) -> Call:
     if recorded is None:
         operation = new_operation(run.state.header.principal, operation_id)
         operation.run_id, operation.root_run_id = run.id, run.root_id
         return Call(operation)
     call = Call(recorded)
-    if may_go_again(recorded):
-        run.dispatched_before.add(operation_id)
-    else:
+    if not may_go_again(recorded):
         call.replay(recorded)
+    elif recorded.side_effect_state != "not_started":
+        run.effects.expect_repeat(operation_id)
+        if recorded.delegated and recorded.effect != "read":
+            run.delegated_before.add(operation_id)
     return call
 
 
-def _is_final(call: Call) -> bool:
+def _is_final(call: Call, interrupted: bool) -> bool:
     """Whether this is the call's result, rather than where it was when the run stopped."""
     if not call.settled or call.halts or call.operation.status in (*HELD, "pending_approval"):
         return False
     stopped = call.error is not None and call.error.code in ("aborted", "deadline_exceeded")
-    return call.replayed or not stopped
+    return call.replayed or not (interrupted and stopped)
 
 
 def _raise_for(calls: list[Call], stop_on_failure: bool) -> None:
-    unfinished = [call.error for call in calls if call.error and not _is_final(call)]
+    unfinished = [call.error for call in calls if call.error and not _is_final(call, False)]
     for error in unfinished:
         if not isinstance(error, ApprovalRequiredError):
             raise _own(error)

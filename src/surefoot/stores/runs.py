@@ -37,6 +37,8 @@ class EffectNote(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: str | None = None
     """A digest, kept for a write that was ever unknown."""
     cut_off: bool = False
+    repeated: bool = False
+    """Whether an earlier try of it was interrupted, so that no later one proves it not started."""
 
 
 class CallSummary(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -85,6 +87,8 @@ class RunHeader(msgspec.Struct, omit_defaults=True):
     """Whether it stopped in a way that allows starting afresh under the same id."""
     owner: str | None = None
     holder: str | None = None
+    log_length: int = 0
+    """How many entries are stored, which tells a holder how much of a write went through."""
     revision: int = 0
 
 
@@ -94,6 +98,7 @@ class Session(msgspec.Struct, omit_defaults=True):
     session_id: str
     principal: str | None = None
     run_id: str | None = None
+    exists: bool = False
     doubts: list[EffectNote] = []
     """Writes of earlier runs that the model was told are unknown."""
     revision: int = 0
@@ -128,19 +133,19 @@ def run_change(
     elif header.status == "stopped":
         worth = Worth.UNFINISHED if header.session_id is None else Worth.PINNED
     key = digest(header.run_id)
-    row = Row("run", key, header.revision + 1, header.status, time(), encode(header))
+    body = encode(msgspec.structs.replace(header, log_length=header.log_length + len(entries)))
+    row = Row("run", key, header.revision + 1, header.status, time(), body)
     # A parent that was stopped meanwhile still has to read its delegate's answer.
     if worth is Worth.AUDIT and header.parent_run_id is None:
         return Change(row, worth, clear_log=True)
     return Change(row, worth, [encode(entry) for entry in entries], clear_log=afresh)
 
 
-def read_session(backend: Backend, session_id: str) -> Session | None:
-    """The session's header."""
-    if (row := backend.read("session", digest(session_id))) is None:
-        return None
-    session = decode(row.body, Session)
-    session.revision = row.revision
+def read_session(backend: Backend, session_id: str) -> Session:
+    """The session's header, whether or not it `exists`."""
+    row = backend.read("session", digest(session_id))
+    session = decode(row.body, Session) if row and row.status != "deleted" else Session(session_id)
+    session.revision = row.revision if row else 0
     return session
 
 
@@ -156,6 +161,16 @@ def session_change(session: Session, messages: Sequence[Message] = ()) -> Change
     return Change(row, Worth.PINNED, [encode(message) for message in messages])
 
 
+def session_removal(session: Session) -> Change:
+    """The write that empties `session`.
+
+    A blank row stays until pruned. If revisions began again at 1, a slow writer could mistake
+    someone's new session of that name for the one it had read.
+    """
+    row = Row("session", digest(session.session_id), session.revision + 1, "deleted", time(), b"{}")
+    return Change(row, Worth.AUDIT, clear_log=True)
+
+
 def is_unfinished(backend: Backend, run_id: str | None) -> bool:
     """Whether the run, or the one that delegated it, may yet be resumed."""
     header = None if run_id is None else read_run(backend, run_id)
@@ -166,6 +181,8 @@ def is_unfinished(backend: Backend, run_id: str | None) -> bool:
 
 def prune(backend: Backend, cutoff: float, stopped_too: bool) -> None:
     """Delete runs that ended before `cutoff`; if asked, stopped ones outside sessions too."""
+    for row in rows(backend, "session", ["deleted"], cutoff):
+        backend.write(removal(row))
     statuses = ["finished", "superseded", *(("stopped", "running") if stopped_too else ())]
     for row in rows(backend, "run", statuses, cutoff):
         header = _header(backend, row)
