@@ -108,22 +108,22 @@ def large_catalogue(folder):
 async def report_speed(folder, client):
     tools = large_catalogue(folder)
     requests = [row["request"] for row in read(folder / "bfcl-requests.jsonl")]
-    started = time.perf_counter()
+    started = time.process_time()
     router = client(tools=tools)
-    construction = time.perf_counter() - started
+    construction = time.process_time() - started
     times = []
     for request in requests:
-        started = time.perf_counter()
+        started = time.process_time()
         matches = router.discover(request, limit=10)
         if client is AsyncRouter:
             await matches
-        times.append(1000 * (time.perf_counter() - started))
+        times.append(1000 * (time.process_time() - started))
     if client is AsyncRouter:
         await router.aclose()
     else:
         router.close()
     print(
-        f"{client.__name__}, {LARGE:,} tools: construction {construction:.2f} s; discover: first"
+        f"{client.__name__}, {LARGE:,} tools, CPU time: construction {construction:.2f} s; discover: first"
         f" {times[0]:.2f} ms, median {statistics.median(times):.2f} ms,"
         f" 99th percentile {statistics.quantiles(times, n=100)[-1]:.2f} ms"
     )
