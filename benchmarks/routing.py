@@ -123,8 +123,8 @@ async def report_speed(folder, client):
     else:
         router.close()
     print(
-        f"{client.__name__}, {LARGE:,} tools, CPU time: construction {construction:.2f} s; discover: first"
-        f" {times[0]:.2f} ms, median {statistics.median(times):.2f} ms,"
+        f"{client.__name__}, {LARGE:,} tools, CPU time: construction {construction:.2f} s;"
+        f" discover: first {times[0]:.2f} ms, median {statistics.median(times):.2f} ms,"
         f" 99th percentile {statistics.quantiles(times, n=100)[-1]:.2f} ms"
     )
 
