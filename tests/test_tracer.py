@@ -105,11 +105,13 @@ def test_a_console_that_is_not_utf_8(encoding):
     assert file.buffer.getvalue() == b'> r  support | claude\n  <- look | "\\u6674" | 12ms\n'
 
 
-def test_a_delegated_run_is_indented_under_its_parent():
-    lines = trace(
-        start("a"), start("b", "a"), ended(1, "b"), finish("b"), ended(2, "a"), finish("a")
-    )
-    assert [len(line) - len(line.lstrip()) for line in lines] == [0, 4, 6, 4, 2, 0]
+def test_a_delegated_run_is_indented_under_its_parent(client):
+    helper = client.agent(name="helper", model=ScriptedModel("Found it"))
+    model, file = ScriptedModel(call("helper", request="Look"), "Done"), io.StringIO()
+    client.agent(model=model, tools=[helper.as_tool()]).run("Hello", on_event=ConsoleTracer(file))
+    lines = file.getvalue().splitlines()
+    assert [line.split()[0] for line in lines] == ["▶", "→", "▶", "✔", "←", "✔"]
+    assert [len(line) - len(line.lstrip()) for line in lines] == [0, 2, 4, 4, 2, 0]
     assert not any(line.endswith("]") for line in lines)
 
 
