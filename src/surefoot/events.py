@@ -5,8 +5,10 @@ Errors, tool arguments and tool results in events are redacted. Text is the mode
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -162,4 +164,38 @@ class RunError(Event):
     seconds: float
 
 
+@attrs.frozen
+class RouterStart(Event):
+    """A router's `method`, such as `call` or `approve`, began."""
+
+    type: ClassVar[str] = "router.start"
+    method: str
+
+
+@attrs.frozen
+class RouterEnd(Event):
+    """A router's method ended. `status` is its result's, or `discovered`."""
+
+    type: ClassVar[str] = "router.end"
+    status: str
+    side_effect_state: SideEffectState
+    error: AgentError | None
+    seconds: float
+
+
 Listener = Callable[[Event], object]
+
+
+class _Follower(ABC):
+    """A listener that needs more than events can give it."""
+
+    @abstractmethod
+    def __call__(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def _for_call(self) -> Self:
+        """The listener for one call and its delegates: two calls at once may share a `run_id`."""
+
+    @abstractmethod
+    def _around_tool(self, run_id: str, operation_id: str) -> AbstractContextManager[object]:
+        """Entered while a handler is started, which inherits the context variables set in it."""
