@@ -233,7 +233,7 @@ class Ledger:
         assert operation.idempotency_key is not None
         name = key_name(operation.principal, operation.idempotency_key)
         while True:
-            row = self.backend.read("key", name)
+            row, fence = self.backend.read("key", name), []
             if row is not None:
                 key = decode(row.body, _Key)
                 earlier = self.get(key.operation_id)
@@ -245,9 +245,14 @@ class Ledger:
                         state="already used for another request",
                         remedy="Use a new key for each distinct request.",
                     )
+                if earlier is not None:
+                    # Storing it again proves that it has neither started nor been pruned since.
+                    fence.append(_change(earlier))
+                elif self.backend.read("key", name) != row:
+                    continue
             body = encode(_Key(operation.operation_id, fingerprint))
             taken = Row("key", name, row.revision + 1 if row else 1, "", time(), body)
-            if self.advance(operation, Change(taken, Worth.PINNED)):
+            if self.advance(operation, Change(taken, Worth.PINNED), *fence):
                 return None
 
     def decide(

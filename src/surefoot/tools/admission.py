@@ -57,8 +57,12 @@ class Admission:
     async def resolve(self, call: Call, caller: Caller, chosen: str | Tool | None) -> None:
         """Find the tool, and make sure that it is still the one chosen or approved."""
         operation = call.operation
-        found = await self.catalogue.find(caller.runtime, operation.tool_id)
         expected = operation.definition or chosen
+        if isinstance(expected, str):
+            for source in self.catalogue.sources:
+                if operation.tool_id.startswith(f"{source.name}."):
+                    source._doubt()
+        found = await self.catalogue.find(caller.runtime, operation.tool_id)
         if isinstance(found, AgentError):
             if expected is not None and isinstance(found, ToolNotFoundError):
                 found = StaleToolError(tool_id=operation.tool_id)

@@ -89,7 +89,8 @@ class Call:
 
     def refuse(self, error: AgentError, status: str | None = None) -> None:
         """Settle it before its handler has started."""
-        error.side_effect_state = "not_started"
+        # An interrupt can land here after all, between a handler's start and its conclusion.
+        error.side_effect_state = "not_started" if self.job is None else "unknown"
         self.fail(error, status)
 
     def replay(self, recorded: Operation) -> None:

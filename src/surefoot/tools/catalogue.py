@@ -45,6 +45,9 @@ class ToolSource(ABC):
     def _prefetch(self) -> None:  # noqa: B027 (optional)
         """Begin, without waiting, what `_list` would wait for, so that sources start together."""
 
+    def _doubt(self) -> None:  # noqa: B027 (optional)
+        """Note that an old decision is about to be acted on, so the list should be confirmed."""
+
     def _attach(self, client: object) -> None:  # noqa: B027 (optional)
         """Note that this client uses it."""
 

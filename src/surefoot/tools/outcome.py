@@ -16,7 +16,7 @@ from surefoot.runtime import Job
 from surefoot.runtime.reporter import log
 from surefoot.stores.records import encode
 from surefoot.tools.call import Call
-from surefoot.tools.tool import Reported
+from surefoot.tools.tool import Remarked, Reported
 from surefoot.tools.validation import plain
 
 # Libraries share no base class for these, but they do agree on names.
@@ -48,11 +48,9 @@ def conclude(call: Call, job: Job, max_result_bytes: int) -> None:
 
 def _returned(call: Call, result: Any, limit: int) -> None:
     operation = call.operation
+    result, remark = result if isinstance(result, Remarked) else (result, "")
     data, attachments = _split_attachments(result)
-    try:
-        encoded = _encode_result(data)
-    except Exception:  # a cycle, great depth, a lone surrogate, or keys that JSON cannot hold
-        encoded = encode(describe(data, str))
+    encoded = _encoded(data)
     if len(encoded) + sum(len(each.data or b"") for each in attachments) > limit:
         operation.stage = "record"
         call.result = result
@@ -69,11 +67,29 @@ def _returned(call: Call, result: Any, limit: int) -> None:
     if holds_secret(encoded):
         text = mask_text(text)
         encoded = encode(mask(msgspec.json.decode(encoded)))
+    if remark:
+        text = f"{text}\n{mask_text(remark[:limit])}"
     operation.status, operation.side_effect_state = "executed", "completed"
     operation.result, operation.attachments = msgspec.Raw(encoded), attachments
     operation.error = call.error = None
     call.result, call.text, call.attachments, call.settled = result, text, attachments, True
     return None
+
+
+def _encoded(data: Any) -> bytes:
+    try:
+        return _encode_result(data)
+    except Exception:  # a cycle, great depth, a lone surrogate, or keys that JSON cannot hold
+        return encode(describe(data, str))
+
+
+def as_data(result: Any) -> tuple[bytes, tuple[Attachment, ...]]:
+    """A result as masked JSON, and its attachments."""
+    data, attachments = _split_attachments(result)
+    encoded = _encoded(data)
+    if holds_secret(encoded):
+        encoded = encode(mask(msgspec.json.decode(encoded)))
+    return encoded, attachments
 
 
 def _split_attachments(result: Any) -> tuple[Any, tuple[Attachment, ...]]:
@@ -90,7 +106,7 @@ def _raised(call: Call, raised: BaseException) -> None:
     operation = call.operation
     if isinstance(raised, Reported):
         operation.cut_off, call.halts = raised.cut_off, raised.halts
-        return call.fail(raised.error, "failed" if raised.halts else None)
+        return call.fail(raised.error, "failed" if raised.halts else raised.status)
     # An error that escaped from a nested run or call speaks of that one, not of this handler.
     if isinstance(raised, ModuleError) and not (raised.run_id or "operation_id" in raised.details):
         error = adopt(raised, operation.tool_id)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
-from typing import Any, Generic, TypedDict, Unpack, overload
+from typing import Any, Generic, NamedTuple, TypedDict, Unpack, overload
 
 import msgspec
 from typing_extensions import ParamSpec, TypeVar
@@ -60,11 +60,26 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 class Reported(Exception):
     """Raised by a source's handler that knows how its call ended. `error` is taken at its word."""
 
-    def __init__(self, error: AgentError, *, cut_off: bool = False, halts: bool = False) -> None:
+    def __init__(
+        self,
+        error: AgentError,
+        *,
+        cut_off: bool = False,
+        halts: bool = False,
+        status: str | None = None,
+    ) -> None:
         self.error = error
+        self.status = status
         self.cut_off = cut_off
         self.halts = halts
         """Whether the calling run stops too, to make this call again when it is resumed."""
+
+
+class Remarked(NamedTuple):
+    """Returned by a source's handler: a result, and text that a model reads after it."""
+
+    result: Any
+    remark: str
 
 
 class Tool(Generic[P, R]):
