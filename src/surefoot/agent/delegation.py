@@ -6,6 +6,7 @@ follows from the calling operation, so a resumed parent resumes it rather than s
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -15,7 +16,7 @@ from surefoot.agent.core import AgentCore, prompt_message
 from surefoot.agent.options import RUN_RULES
 from surefoot.agent.recovery import child_run_id
 from surefoot.agent.run import POLL_SECONDS, Run
-from surefoot.errors import AgentError, OutcomeUnknownError
+from surefoot.errors import AbortError, AgentError, OutcomeUnknownError
 from surefoot.runtime import AsyncRuntime, BlockingRuntime, Runtime
 from surefoot.stores import runs
 from surefoot.tools.context import ToolContext
@@ -78,6 +79,9 @@ async def _delegate(
             core, options, runtime, run_id, None if resumes else prompt, parent, operation_id
         )
         return (await child.execute()).output
+    except asyncio.CancelledError:  # of the task that the parent made for this call
+        stopped = AbortError(side_effect_state=child.effects.state if child else "unknown")
+        raise Reported(stopped, halts=True) from None
     except AgentError as error:
         halts = parent is not None and (child is None or _halts(child, error))
         raise Reported(error, halts=halts) from None

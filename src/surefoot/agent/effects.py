@@ -77,10 +77,15 @@ class Effects:
         if self._parent is not None:
             self._parent.note(note)
 
-    def inherit(self, doubts: Iterable[EffectNote]) -> None:
-        """Refuse the very same writes as these, which an earlier run left unknown."""
+    def inherit(self, doubts: Iterable[EffectNote], ledger: Ledger) -> None:
+        """Refuse the very same writes as these, which an earlier run left unknown. It blocks."""
         for note in doubts:
-            self.doubts.setdefault(note.operation_id, msgspec.structs.replace(note, cut_off=False))
+            operation = ledger.get(note.operation_id)
+            if operation is None and ledger.backend.durable:
+                continue  # it was pruned, so it was settled
+            state = operation.side_effect_state if operation else "unknown"
+            inherited = msgspec.structs.replace(note, state=state, cut_off=False)
+            self.doubts.setdefault(note.operation_id, inherited)
 
     def refresh(self, ledger: Ledger) -> None:
         """Learn what became of the unknown operations. It blocks."""
@@ -121,8 +126,6 @@ class Effects:
                 return OutcomeUnknownError(tool_id=note.tool_id, operation_id=note.operation_id)
             if note.operation_id in self._notes:
                 self.observe(earlier)
-            else:
-                self.doubts[note.operation_id] = msgspec.structs.replace(note, state=state)
             if state == "completed" and same_call:
                 return AlreadyCompletedError(tool_id=note.tool_id, operation_id=note.operation_id)
         return None

@@ -121,7 +121,7 @@ class Keeper:
             earlier = runs.read_messages(self._backend, self._session.session_id)
             self.state.messages[:0] = earlier
             self.state.prompt_index += len(earlier)
-            self.state.effects.inherit(self._session.doubts)
+            self.state.effects.inherit(self._session.doubts, self._ledger)
 
     def save(self) -> None:
         """Store what has happened since the last save."""
@@ -141,7 +141,9 @@ class Keeper:
             self._insist(changes)
         except StoreUnavailableError:
             # If only the reply was lost, the run is over and no resume could fetch its answer.
-            self._insist(changes)
+            stored = self._adopt_unheard_write()
+            if stored is None or stored.status != "finished":
+                raise
 
     def stop(self, retryable: bool) -> bool:
         """Leave the run for `resume`, now or once the store is back. `False` if that cannot be."""

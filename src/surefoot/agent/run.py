@@ -181,7 +181,7 @@ class Run(RunContext):
                 error.side_effect_state, error.retryable = "unknown", False
         elif self._prompt is None:  # it could not be read or claimed, so we know nothing of it
             error.side_effect_state = "unknown"
-            error.resumable, error.run_id = error.retryable, self.id
+            error.resumable, error.retryable, error.run_id = error.retryable, False, self.id
         elif error.code != "conflict":
             error.side_effect_state = "not_started"
         shown = self._begun or self._prompt is not None

@@ -52,13 +52,12 @@ def take(
         if earlier.status != "stopped":
             return None
         state = recovery.restore(ledger, RunState(earlier, Effects()))
-        state.effects.inherit(session.doubts)
         if any(state.open_calls()):
             _refuse_to_drop_proposals(ledger, earlier.run_id)
         recovery.give_up_open_calls(ledger, state, most_characters)
         if state.turns and not (earlier.restartable and state.messages[0] == prompt):
             messages = state.messages
-        session.doubts = state.effects.still_unknown()
+        session.doubts = [*session.doubts, *state.effects.doubts.values()]
         earlier.status = "superseded"
         changes.append(runs.run_change(ledger.backend, earlier))
     session.run_id, session.exists = header.run_id, True

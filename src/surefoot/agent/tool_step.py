@@ -72,8 +72,9 @@ def _is_final(call: Call, interrupted: bool) -> bool:
     """Whether this is the call's result, rather than where it was when the run stopped."""
     if not call.settled or call.halts or call.operation.status in (*HELD, "pending_approval"):
         return False
-    stopped = call.error is not None and call.error.code in ("aborted", "deadline_exceeded")
-    return call.replayed or not (interrupted and stopped)
+    if call.error is None or call.replayed or not interrupted:
+        return True
+    return not (call.operation.delegated or call.error.code in ("aborted", "deadline_exceeded"))
 
 
 def _raise_for(calls: list[Call], stop_on_failure: bool) -> None:
