@@ -6,6 +6,7 @@ It notes what happens in FOLDER/journal. Other files there change how it lists i
 import base64
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -109,6 +110,10 @@ async def over_http(scope, receive, send):
 
 
 note(f"start {os.getpid()}")
+if setting("helper"):  # it inherits the pipes, and would outlive this process
+    helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+    (folder / "helper").write_text(str(helper.pid))
+    print("A banner that is no message", flush=True)
 if port:
     app = server.streamable_http_app()
     uvicorn.run(over_http, port=int(port[0]), log_level="critical")

@@ -30,9 +30,10 @@ def is_listening(port):
 def is_running(pid):
     try:
         os.kill(pid, 0)
-    except ProcessLookupError:
+        # A container may have no init process to collect an orphan that has ended.
+        return sys.platform != "linux" or ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except (ProcessLookupError, FileNotFoundError):
         return False
-    return True
 
 
 @contextmanager

@@ -47,6 +47,27 @@ def test_a_hanging_server_holds_up_only_the_first_turn(client, tmp_path):
     assert not any(is_running(int(pid)) for pid in pids.read_text().split())
 
 
+def test_a_malformed_response_ends_the_wait(client):
+    script = """
+import json, sys
+for line in sys.stdin:
+    print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": 7}), flush=True)
+"""
+    router = client.router(tools=[MCPServer.stdio("odd", sys.executable, ["-c", script])])
+    assert "The response is malformed" in str(router.execute("odd.anything").error)
+
+
+@pytest.mark.integration
+def test_a_child_that_will_not_exit_is_killed(client, tmp_path):
+    pids = tmp_path / "pids"
+    script = f"import signal, time; signal.signal(15, signal.SIG_IGN); {HANGS}; time.sleep(100)"
+    router = client.router(tools=[MCPServer.stdio("a", sys.executable, ["-c", script, pids])])
+    assert router.execute("a.anything", timeout=0.1).status == "timed_out"
+    pid = int(eventually(lambda: pids.exists() and pids.read_text()))
+    router.close()
+    assert not is_running(pid)
+
+
 @pytest.mark.parametrize("how", ["cancel", "close"])
 def test_waiting_for_a_start_can_be_ended(client, tmp_path, how):
     pids, token = tmp_path / "pids", CancelToken()

@@ -259,10 +259,57 @@ def test_one_server_serves_many_clients_and_ends_with_the_last(make_lab):
     assert [is_running(each) for each in lab.pids] == [False] * 3
 
 
+def test_a_servers_own_child_neither_hides_its_death_nor_outlives_it(make_lab, client):
+    lab = make_lab()
+    lab.set(helper=1)
+    router = client.router(tools=[lab.source()])
+    assert ending(router.execute("lab.die")) == ("failed", "network_error", "unknown")
+    router.close()
+    eventually(lambda: not is_running(int((lab.folder / "helper").read_text())))
+
+
+ASKING = """
+from typing import Annotated
+from mcp.server.mcpserver import Elicit, MCPServer, Resolve
+from pydantic import BaseModel
+
+class Sure(BaseModel):
+    yes: bool
+
+def confirm() -> Elicit[Sure]:
+    return Elicit("Really?", Sure)
+
+server = MCPServer("plain")
+
+@server.tool()
+def squares(n: int) -> list[int]:
+    return [each * each for each in range(n)]
+
+@server.tool()
+def wipe(sure: Annotated[Sure, Resolve(confirm)]) -> str:
+    return "wiped"
+
+server.run()
+"""
+
+
+def test_the_official_decorators(client):
+    router = client.router(
+        tools=[MCPServer.stdio("p", sys.executable, ["-c", ASKING], trusted=True)]
+    )
+    assert router.execute("p.squares", {"n": 3}).result == {"result": [0, 1, 4]}
+    assert router.execute("p.wipe").question == "Really?"
+
+
 def test_a_forgotten_server_is_stopped(make_lab):
     lab = make_lab()
     assert Router(tools=[lab.source()]).execute("lab.reply").status == "executed"
-    eventually(lambda: gc.collect() < 0 or not is_running(lab.pids[0]))
+
+    def collected():
+        gc.collect()
+        return not is_running(lab.pids[0])
+
+    eventually(collected)
 
 
 FORKING = """

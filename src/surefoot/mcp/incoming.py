@@ -32,6 +32,7 @@ from surefoot.tools.tool import Remarked, Reported
 from surefoot.tools.validation import Validator
 
 _LONGEST_ERROR = 10_000
+_canonical = msgspec.json.Encoder(order="sorted").encode
 _WANTS_INPUT = (types.URL_ELICITATION_REQUIRED, types.MISSING_REQUIRED_CLIENT_CAPABILITY)
 
 
@@ -72,19 +73,17 @@ def value_of(remote: Remote, result: types.CallToolResult | types.InputRequiredR
     if data is not None and result.meta and result.meta.get(WRAPPED) and isinstance(data, dict):
         return data.get("result")
     parts = [_part(block) for block in result.content]
-    texts = [part for part in parts if isinstance(part, str)]
-    if len(texts) < len(parts):
-        # Servers repeat an image in their structured content, where a model would read it as text.
-        repeated = any(
-            isinstance(part, Attachment) and part.base64() in str(data) for part in parts
-        )
-        if data is None or repeated:
-            return parts
-        return [data, *(part for part in parts if not _restates(part, data))]
     if data is None:
-        return "\n".join(texts)
-    remarks = [text for text in texts if not _restates(text, data)]
-    return Remarked(data, "\n".join(remarks)) if remarks else data
+        return "\n".join(parts) if all(isinstance(part, str) for part in parts) else parts
+    whole = _canonical(data)
+    # Servers repeat an image in their structured content, where a model would read it as text.
+    if any(isinstance(part, Attachment) and part.base64().encode() in whole for part in parts):
+        return parts
+    said = {whole, *map(_canonical, _wrapped_in(data))}
+    more = [part for part in parts if not (isinstance(part, str) and _restates(part, said))]
+    if not all(isinstance(part, str) for part in more):
+        return [data, *more]
+    return Remarked(data, "\n".join(more)) if more else data
 
 
 def _part(block: types.ContentBlock) -> Any:
@@ -99,16 +98,17 @@ def _part(block: types.ContentBlock) -> Any:
     return block.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _restates(text: object, data: Any) -> bool:
-    """Whether `text` is only the structured content again, or the one value that it wraps."""
-    if not isinstance(text, str):
-        return False
-    forms = [data]
-    if isinstance(data, dict) and len(data) == 1:
-        (inner,) = data.values()
-        forms += [inner, *inner] if isinstance(inner, list) else [inner]
+def _wrapped_in(data: Any) -> list[Any]:
+    """The one value that `data` may be a wrapper for, and that value's items."""
+    if not (isinstance(data, dict) and len(data) == 1):
+        return []
+    (inner,) = data.values()
+    return [inner, *inner] if isinstance(inner, list) else [inner]
+
+
+def _restates(text: str, said: set[bytes]) -> bool:
     try:
-        return text in forms or msgspec.json.decode(text) in forms
+        return _canonical(text) in said or _canonical(msgspec.json.decode(text)) in said
     except (ValueError, RecursionError):
         return False
 

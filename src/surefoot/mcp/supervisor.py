@@ -227,7 +227,6 @@ class Supervisor:
                 else:
                     listing = await asyncio.shield(asyncio.wrap_future(begun))
             if not isinstance(listing, Listing):
-                detail = listing.detail if listing else detail
                 break
             listed = listing.by_name.get(name, (None,))[0]
             if listed is None or not (listed is remote or listed.definition == remote.definition):

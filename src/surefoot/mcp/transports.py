@@ -1,17 +1,16 @@
-"""How a server is reached: the checked options, their secrets, and the official transports."""
+"""How a server is reached: the checked options, their secrets, and the transports."""
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import logging
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import httpx2
@@ -19,13 +18,13 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from surefoot.errors.options import bad_option
+from surefoot.mcp.child import LARGEST_MESSAGE, run_child
 from surefoot.redaction import is_secret_header, redact_text, remember_secret
-from surefoot.runtime.threads import workers
 
 log = logging.getLogger("surefoot.mcp")
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
 
-_LARGEST_EVENT = 64 * 1024 * 1024
+_LONGEST_REMARK = 2000
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|credential|(?<![a-z])(auth|pat|pass|sig)\b")
 _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:([^\s/@]+)@")
 _PLAIN_HEADERS = ("accept", "accept-encoding", "accept-language", "content-type", "user-agent")
@@ -79,28 +78,17 @@ class Stdio:
             cwd=None if cwd is None else _path_text("cwd", cwd),
         )
 
-    @asynccontextmanager
-    async def open(self, remarks: deque[str]) -> AsyncIterator[Any]:
+    def open(self, remarks: deque[str]) -> AbstractAsyncContextManager[Any]:
         """Start the process. `remarks` gets its standard error, which may say why it failed."""
-        reading, writing = os.pipe()
-        loop, drained = asyncio.get_running_loop(), asyncio.Event()
 
-        def drain() -> partial[Any]:
-            with open(reading, encoding="utf-8", errors="replace") as lines:
-                for line in iter(partial(lines.readline, 65536), ""):
-                    if said := redact_text(line).strip():
-                        remarks.append(said)
-                        log.info("%s: %r", self._name, said)
-            return partial(loop.call_soon_threadsafe, drained.set)
+        def remark(line: str) -> None:
+            if said := redact_text(line).strip()[:_LONGEST_REMARK]:
+                remarks.append(said)
+                log.info("%s: %r", self._name, said)
 
-        try:
-            with open(writing, "w") as errlog:
-                workers.submit(drain)
-                async with stdio_client(self._parameters, errlog) as streams:
-                    yield streams
-        finally:
-            loop.call_later(0.1, drained.set)  # the server's own children may hold the pipe
-            await drained.wait()
+        if sys.platform == "win32":
+            return stdio_client(self._parameters)
+        return run_child(self._parameters, remark)
 
 
 class Http:
@@ -149,7 +137,7 @@ class Http:
             streamable_http_client(
                 self._url,
                 http_client=client,
-                max_sse_event_size=_LARGEST_EVENT,
+                max_sse_event_size=LARGEST_MESSAGE,
                 keep_open_on_network_error=True,
             ) as streams,
         ):

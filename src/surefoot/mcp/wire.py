@@ -20,6 +20,8 @@ def loosened(schema: Any) -> Any:
         return [loosened(each) for each in schema]
     if not isinstance(schema, Mapping):
         return schema
+    if isinstance(schema.get("oneOf"), list):  # once loosened, several alternatives may fit
+        schema = {"anyOf" if key == "oneOf" else key: value for key, value in schema.items()}
     return {
         key: value if key in ("const", "enum", "default") else loosened(value)
         for key, value in schema.items()
