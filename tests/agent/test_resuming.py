@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import pytest
 from bank import Bank, outage, resume, roles, stops, store_is_down, told, watch_writes
@@ -243,6 +244,20 @@ def test_an_interrupted_idempotent_call_is_made_again_under_the_same_id(client, 
     assert agent.resume(run_id).side_effect_state == "completed"
     release.set()
     assert ids == [ids[0]] * 2
+
+
+def test_a_call_that_ends_while_another_is_recorded_is_noticed(client, sqlite):
+    bank, store = Bank(), sqlite.open()
+
+    def end_the_wire(changes):
+        if b'"balance"' in changes[0].row.body:
+            bank.release.set()
+            time.sleep(0.1)
+
+    model = ScriptedModel([call("wire", amount=1), call("balance")], "Done")
+    watch_writes(store, end_the_wire)
+    agent = client.agent(model=model, tools=bank.tools, store=store)
+    assert agent.run("Go", timeout=5).output == "Done"
 
 
 def test_on_tool_error_raise_stops_before_the_next_write(client, store):

@@ -167,7 +167,6 @@ def is_over(agent):
     return bool(history) and history[-1].text == "Done"
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SUREFOOT_SEEDS", "1"))))
 @pytest.mark.parametrize("way", WAYS)
 def test_a_run_stopped_at_any_point_goes_on_and_tells_the_truth(client, tmp_path, way, seed):
