@@ -6,28 +6,69 @@ also goes by key shape and field name, and is for errors, logs and traces.
 
 from __future__ import annotations
 
+import builtins
 import json
 import re
 import traceback
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
 SHORTEST_KEY = 8  # anything shorter is a local server's placeholder, such as "ollama"
 _MOST_RECENT = 512
+_LONGEST_LINE = 600
 _DEEPEST = 100  # keeps the copy within reach of json, repr and pickle
-_LONGEST_CHAIN = 16
+_MOST_LINKED = 32  # causes and group members copied with one exception
 
 _SECRET_NAME = (
     r"(?:(?:api|access|secret|private|signing|subscription)[-_ ]?key|secret|pass(?:word|wd|phrase)"
     r"|(?:access|refresh|id|auth|api|session|bearer|security|bot)[-_ ]?token"
     r"|authorization|credentials?|cookie)"
 )
+# The last six letters of every `_SECRET_NAME`, as a lookbehind needs one width.
+_NAME_ENDING = "(?i:...key|secret|ssword|passwd|phrase|.token|zation|ential|ntials|cookie)"
+
+
+def _key_shape(start: str, rest: str) -> tuple[str, str, str]:
+    literal = re.escape(start)
+    return start, rf"{literal}(?<![\w-]{literal}){rest}", REDACTED
+
+
+# What a text must hold, the pattern, and its replacement. Each pattern opens with a literal, which
+# `re` finds quickly; lookbehinds and possessive repeats keep it linear on hostile text.
+_SHAPES = (
+    _key_shape("sk-", r"[\w-]{16,}+"),
+    *(_key_shape(start, r"\w{20,}+") for start in ("gsk_", "xai-", "hf_", "github_pat_")),
+    *(_key_shape(start, r"(?:live|test)_\w{10,}+") for start in ("sk_", "rk_")),
+    _key_shape("gh", r"[pousr]_\w{20,}+"),
+    _key_shape("AIza", r"[\w-]{35,}+"),
+    _key_shape("AQ.", r"[\w-]{20,}+"),
+    _key_shape("AKIA", r"[0-9A-Z]{16}"),
+    _key_shape("xox", r"[abprs]-[\w-]{10,}+"),
+    _key_shape("eyJ", r"[\w-]{8,}+\.[\w-]++\.[\w-]*+"),
+    *(
+        (word, rf"{word}(?<!\w{word})(?![a-z]{{1,19}}\b)[\w.~+/=-]{{8,}}+", word + REDACTED)
+        for word in ("Bearer ", "bearer ", "Basic ")
+    ),
+    ("@", r"://([^\s/:@]*+:)[^\s/@]++(?=@)", rf"://\1{REDACTED}"),
+    ("=", r"([?&](?:key|token|sig|signature)=)[^\s&\"']++", rf"\1{REDACTED}"),
+)
+# What stands between a name and its value, in `name=value` and in `"name": "value"`.
+_SEPARATORS = (
+    ("=", rf"=(?<={_NAME_ENDING}=)[\"']?"),
+    (":", rf":(?<={_NAME_ENDING}[\"']:) ?[\"']"),
+)
+_LABEL = rf"(?i){_SECRET_NAME}[\"']?$"
+_VALUE = (
+    r"(?![.:!?`]++(?:\s|$))"  # the end of a sentence is no value
+    r"(?:(?<=\")(?:\\.|[^\"\n])++|(?<=')(?:\\.|[^'\n])++|(?!\[redacted)[^\s&\"',;)]++)"
+)
+_compiled = cache(re.compile)
 
 
 class _KnownSecrets:
@@ -37,7 +78,7 @@ class _KnownSecrets:
     """
 
     def __init__(self) -> None:
-        self.owned: dict[int, tuple[str, ...]] = {}
+        self.owned: dict[tuple[int, str], tuple[str, ...]] = {}
         self.recent: OrderedDict[str, tuple[str, ...]] = OrderedDict()
         self.version = object()
         self.cached: tuple[object, tuple[str, ...]] = (self.version, ())
@@ -59,26 +100,41 @@ def remember_secret(value: str, *, owner: object = None, shortest: int = SHORTES
     """Mask `value` from now on: while `owner` lives, and while it is among the recent ones."""
     value = value.strip()
     if len(value) < shortest:
-        return None
-    if owner is None and value in _known.recent:
-        with suppress(KeyError):
-            return _known.recent.move_to_end(value)
-    spellings = (
+        return
+    try:
+        _known.recent.move_to_end(value)
+        spellings = _known.recent[value]
+    except KeyError:
+        spellings = _known.recent[value] = _spellings(value)
+        while len(_known.recent) > _MOST_RECENT:
+            _known.recent.popitem(last=False)
+    if owner is not None and (claim := (id(owner), value)) not in _known.owned:
+        _known.owned[claim] = spellings
+        weakref.finalize(owner, _known.owned.pop, claim, None).atexit = False
+    if value not in _known.cached[1]:
+        _known.version = object()
+
+
+def remember_headers(headers: Mapping[str, str], *, owner: object) -> None:
+    """Mask the credentials among these HTTP headers from now on."""
+    for name, value in headers.items():
+        if is_secret_header(name):
+            remember_secret(value, owner=owner)
+            remember_secret(value.partition(" ")[2], owner=owner)  # without "Bearer"
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    return (
         value,
         json.dumps(value)[1:-1],
+        json.dumps(value)[1:-1].replace("/", "\\/"),
         json.dumps(value, ensure_ascii=False)[1:-1],
         repr(value)[1:-1],
+        repr(value.encode(errors="replace"))[2:-1],
         quote(value, safe="", errors="replace"),
         quote(value, errors="replace"),
+        quote_plus(value, errors="replace"),
     )
-    _known.recent[value] = spellings
-    if owner is not None:
-        _known.owned[id(spellings)] = spellings
-        weakref.finalize(owner, _known.owned.pop, id(spellings), None).atexit = False
-    while len(_known.recent) > _MOST_RECENT:
-        _known.recent.popitem(last=False)
-    _known.version = object()
-    return None
 
 
 def mask_text(text: str) -> str:
@@ -100,28 +156,37 @@ def holds_secret(data: bytes) -> bool:
     return any(secret.encode(errors="replace") in data for secret in _known.spellings())
 
 
-@cache
-def _secret_shapes() -> re.Pattern[str]:
-    # Lookbehinds and possessive repeats keep every branch linear on hostile text.
-    return re.compile(
-        r"(?<![\w-])(?:sk-[\w-]{16,}+|(?:gsk_|xai-|hf_|gh[pousr]_|github_pat_)\w{20,}+"
-        r"|AIza[\w-]{35,}+|AQ\.[\w-]{20,}+|AKIA[0-9A-Z]{16}|xox[abprs]-[\w-]{10,}+"
-        r"|[sr]k_(?:live|test)_\w{10,}+|eyJ[\w-]{8,}+\.[\w-]++\.[\w-]*+)"
-        r"|(\b(?:[Bb]earer|Basic) )(?![a-z]{1,19}\b)[\w.~+/=-]{8,}+"
-        r"|(://[^\s/:@]*+:)[^\s/@]++(?=@)"
-        r"|([?&](?:key|token|sig|signature)=)[^\s&\"']++"
-        rf"|((?i:{_SECRET_NAME})(?:=[\"']?|[\"']: ?[\"']))(?!\[redacted)"
-        r"(?![.:!?`]++(?:\s|$))"
-        r"(?:(?<=\")[^\"\n]++|(?<=')[^'\n]++|[^\s&\"',;)]++)"
-    )
-
-
 def redact_text(text: str) -> str:
     """Replace known secrets, and whatever is shaped or labelled like one."""
-    return _secret_shapes().sub(
-        lambda found: (found[found.lastindex] if found.lastindex else "") + REDACTED,
-        mask_text(text),
-    )
+    text = mask_text(text)
+    for clue, pattern, replacement in _SHAPES:
+        if clue in text:
+            text = _compiled(pattern).sub(replacement, text)
+    for clue, separator in _SEPARATORS:
+        if clue in text:
+            text = REDACTED.join(_around_labelled_values(text, separator))
+    return text
+
+
+def _around_labelled_values(text: str, separator: str) -> Iterator[str]:
+    done = 0
+    for found in _compiled(separator).finditer(text):
+        start = found.start()
+        is_label = start >= done and _compiled(_LABEL).search(text, max(start - 20, 0), start)
+        if is_label and (value := _compiled(_VALUE).match(text, found.end())):
+            yield text[done : value.start()]
+            done = value.end()
+    yield text[done:]
+
+
+def printable(text: str) -> str:
+    """A server's words as one short line, with no secret and no control character."""
+    # Masking comes before each cut, so that no cut leaves half a key.
+    text = " ".join(mask_text(text)[: 8 * _LONGEST_LINE].split())
+    if not text.isprintable():
+        text = "".join(filter(str.isprintable, text))
+    text = redact_text(text)
+    return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
 
 
 @lru_cache(maxsize=512)
@@ -132,16 +197,19 @@ def _is_secret_name(name_ending: str) -> bool:
 def describe(value: object, show: Callable[[object], str] = repr) -> str:
     """`show(value)`, or its type's name if that raises."""
     try:
-        return show(value)
+        return str.__str__(show(value))  # a subclass of `str` could do anything
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def _copy(value: Any, strict: bool, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
-    clean = redact_text if strict else mask_text
-    if isinstance(value, str):
-        return clean(value)
-    if value is None or isinstance(value, int | float):
+_Seen = dict[int, tuple[Any, Any]]
+
+
+def _copy(value: Any, strict: bool, seen: _Seen, depth: int) -> Any:
+    kind = type(value)
+    if issubclass(kind, str):
+        return (redact_text if strict else mask_text)(str.__str__(value))
+    if value is None or kind in (int, float, bool):
         return value
     if id(value) in seen:
         return seen[id(value)][1]
@@ -149,31 +217,38 @@ def _copy(value: Any, strict: bool, seen: dict[int, tuple[Any, Any]], depth: int
         return "[too deep]"
     # Holding the value stops its id from being reused by a later temporary.
     seen[id(value)] = (value, "[cycle]")
-    copied: Any
+    try:
+        copied = _copy_object(value, strict, seen, depth + 1)
+    except Exception:  # it cannot be iterated, or another thread changed it meanwhile
+        copied = f"<{kind.__name__}>"
+    seen[id(value)] = (value, copied)
+    return copied
+
+
+def _copy_object(value: Any, strict: bool, seen: _Seen, depth: int) -> Any:
     if isinstance(value, Mapping):
         copied = {}
         for key, item in value.items():
-            hidden = strict and item is not None and _is_secret_name(describe(key, str)[-32:])
+            name = key.decode(errors="replace") if type(key) is bytes else describe(key, str)
+            hidden = strict and item is not None and _is_secret_name(name[-32:])
             plain_key = key if isinstance(key, str | int | float | None) else describe(key)
             copied[_copy(plain_key, strict, seen, depth)] = (
-                REDACTED if hidden else _copy(item, strict, seen, depth + 1)
+                REDACTED if hidden else _copy(item, strict, seen, depth)
             )
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = [_copy(item, strict, seen, depth + 1) for item in value]
-        copied = items
+        return copied
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_copy(item, strict, seen, depth) for item in value]
         if type(value) in (tuple, set, frozenset):
             with suppress(TypeError):
-                copied = type(value)(items)
-    else:
-        shown = describe(value)
-        if (cleaned := clean(shown)) != shown:
-            copied = cleaned
-        else:
-            # Only an immutable value with nothing behind its repr may be passed on as it is.
-            plain = type(value).__module__ in ("datetime", "decimal", "uuid", "fractions")
-            copied = value if plain or type(value) is bytes else shown
-    seen[id(value)] = (value, copied)
-    return copied
+                return type(value)(items)
+        return items
+    if isinstance(value, int | float):
+        return int.__int__(value) if isinstance(value, int) else float.__float__(value)
+    shown = describe(value)
+    cleaned = _copy(shown, strict, seen, depth)
+    # Only an immutable value with nothing behind its repr may be passed on as it is.
+    plain = type(value).__module__ in ("datetime", "decimal", "uuid", "fractions")
+    return value if cleaned == shown and (plain or type(value) is bytes) else cleaned
 
 
 def mask(value: Any) -> Any:
@@ -209,20 +284,45 @@ def _stand_in(module: str, name: str) -> type[Exception]:
     return type(name, (Exception,), {"__module__": module})
 
 
-def redacted_copy(error: BaseException, _depth: int = 0) -> BaseException:
+def earlier_error(error: BaseException) -> BaseException | None:
+    """The exception that a traceback would show before this one."""
+    if error.__cause__ is not None or error.__suppress_context__:
+        return error.__cause__
+    return error.__context__
+
+
+def redacted_notes(error: BaseException) -> list[str]:
+    """What `add_note` put on `error`, made safe to log."""
+    notes = vars(error).get("__notes__")
+    return [redact_text(describe(note, str)) for note in notes] if type(notes) is list else []
+
+
+def redacted_copy(error: BaseException) -> BaseException:
     """A stand-in for a foreign exception: its name, redacted text and traceback, and no locals."""
-    kind = type(error)
-    text = redact_text(describe(error, str))
-    copy: BaseException = _stand_in(kind.__module__, kind.__name__)(text)
-    if kind.__module__ == "builtins":
-        with suppress(TypeError):  # a few builtins need more than a message
-            copy = kind(text)
-    notes = [describe(note, str) for note in getattr(error, "__notes__", ())]
+    return _copy_error(error, set())
+
+
+def _copy_error(error: BaseException, seen: set[int]) -> BaseException:
+    def is_wanted(linked: BaseException) -> bool:
+        return id(linked) not in seen and len(seen) < _MOST_LINKED
+
+    seen.add(id(error))
+    kind, module = type(error), describe(type(error).__module__, str)
+    copy: BaseException
+    if isinstance(error, BaseExceptionGroup) and (
+        members := [_copy_error(each, seen) for each in error.exceptions if is_wanted(each)]
+    ):
+        copy = BaseExceptionGroup(redact_text(describe(error.message, str)), members)
+    else:
+        text = redact_text(describe(error, str))
+        copy = _stand_in(module, kind.__name__)(text)
+        if getattr(builtins, kind.__name__, None) is kind:
+            with suppress(TypeError):  # a few builtins need more than a message
+                copy = kind(text)
+    for note in redacted_notes(error):
+        copy.add_note(note)
     if error.__traceback__:
-        notes.append("".join(traceback.format_tb(error.__traceback__, -20)).rstrip())
-    for note in notes:
-        copy.add_note(redact_text(note))
-    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    if earlier is not None and _depth < _LONGEST_CHAIN:
-        copy.__cause__ = redacted_copy(earlier, _depth + 1)
+        copy.add_note(redact_text("".join(traceback.format_tb(error.__traceback__, -20)).rstrip()))
+    if (earlier := earlier_error(error)) is not None and is_wanted(earlier):
+        copy.__cause__ = _copy_error(earlier, seen)
     return copy

@@ -6,7 +6,7 @@ import copy
 from typing import TypeVar
 
 from surefoot.errors import AgentError, InternalError
-from surefoot.redaction import redacted_copy
+from surefoot.redaction import earlier_error, redact, redacted_copy, redacted_notes
 
 E = TypeVar("E", bound=AgentError)
 
@@ -25,8 +25,10 @@ def adopt(raised: Exception, where: str) -> AgentError:
     if not isinstance(raised, AgentError):
         return caused_by(InternalError(where=where, error_type=type(raised).__name__), raised)
     error = copy.copy(raised)
-    error.details = dict(error.details)
-    earlier = raised.__cause__ or (None if raised.__suppress_context__ else raised.__context__)
+    error.details = redact(error.details)
+    if notes := redacted_notes(raised):
+        error.__notes__ = notes
+    earlier = earlier_error(raised)
     return error if earlier is None else caused_by(error, earlier)
 
 

@@ -77,11 +77,11 @@ class ModelCall:
     def text(self, delta: str) -> None:
         if delta and not self.withhold:
             self.text_given = True
-            self._reporter.emit(events.TextDelta(self._reporter.run_id, delta))
+            self._reporter.emit(events.TextDelta(self._reporter.run_id, mask_text(delta)))
 
     def reasoning(self, delta: str) -> None:
         if delta and not self.unchecked:
-            self._reporter.emit(events.ReasoningDelta(self._reporter.run_id, delta))
+            self._reporter.emit(events.ReasoningDelta(self._reporter.run_id, mask_text(delta)))
 
     def discard_text(self) -> None:
         """Tell the reader to drop this reply's text, if it has any."""

@@ -27,9 +27,8 @@ from surefoot.errors import (
 )
 from surefoot.providers.presets import Preset
 from surefoot.providers.waits import stated_wait, wait_for_limit
-from surefoot.redaction import mask_text, redact_text
+from surefoot.redaction import printable
 
-_LONGEST_DETAIL = 600
 _LONGEST_SEARCH = 4000
 _NEVER_FITS = (
     "This request alone is over the per-minute token limit, so waiting cannot help. "
@@ -130,16 +129,6 @@ class Failure(Exception):
         )
         error.__cause__ = self.cause
         return error
-
-
-def printable(text: str) -> str:
-    """A provider's words as one short line, with no secret and no control character."""
-    # Masking comes before each cut, so that no cut leaves half a key.
-    text = " ".join(mask_text(text)[:_LONGEST_SEARCH].split())
-    if not text.isprintable():
-        text = "".join(filter(str.isprintable, text))
-    text = redact_text(text)
-    return text if len(text) <= _LONGEST_DETAIL else text[:_LONGEST_DETAIL] + "…"
 
 
 def classify_body(status: int, body: bytes, headers: Mapping[str, str], preset: Preset) -> Failure:

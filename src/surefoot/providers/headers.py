@@ -7,9 +7,10 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from surefoot.errors import AgentError, MissingApiKeyError
+from surefoot.errors.foreign import adopt, caused_by
 from surefoot.errors.options import bad_option
 from surefoot.providers.presets import Preset
-from surefoot.redaction import is_secret_header, redact_headers, redacted_copy, remember_secret
+from surefoot.redaction import redact_headers, remember_headers, remember_secret
 from surefoot.runtime import Runtime
 
 ApiKey = str | Callable[[], str | Awaitable[str]]
@@ -41,10 +42,7 @@ class Headers:
                 provider=preset.name, variable=preset.variables[0], key_page=preset.key_page
             )
         remember_secret(key, owner=self)
-        for name, value in self._extra.items():
-            if is_secret_header(name):
-                remember_secret(value, owner=self)
-                remember_secret(value.partition(" ")[2], owner=self)  # without "Bearer"
+        remember_headers(self._extra, owner=self)
         self.fixed = self._with_key(key)
 
     async def for_attempt(self, runtime: Runtime) -> HeaderList:
@@ -53,15 +51,14 @@ class Headers:
             return self.fixed
         try:
             given = await runtime.resolve(self._get_key())
-        except AgentError:
-            raise
+        except AgentError as error:
+            failure = adopt(error, "api_key")
         except Exception as error:
             expected = f"a function that returns a key, but it raised {type(error).__name__}"
-            failure = bad_option("api_key", expected)
-            failure.__cause__ = redacted_copy(error)
+            failure = caused_by(bad_option("api_key", expected), error)
         else:
             if key := _clean(given, "api_key"):
-                remember_secret(key)
+                remember_secret(key, owner=runtime)
                 return self._with_key(key)
             failure = bad_option("api_key", "a function that returns a key that is not empty")
         raise failure

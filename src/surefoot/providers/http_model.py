@@ -15,9 +15,10 @@ from surefoot.errors import AgentError, IncompleteStreamError, NetworkError, Pro
 from surefoot.providers.contract import Model, ModelReply, ModelRequest, ReplySink, Send
 from surefoot.providers.dialects.base import Dialect
 from surefoot.providers.dialects.reader import Question, Reader
-from surefoot.providers.failures import Failure, classify_body, printable
+from surefoot.providers.failures import Failure, classify_body
 from surefoot.providers.headers import HeaderList, Headers, shown
 from surefoot.providers.presets import Preset
+from surefoot.redaction import printable
 from surefoot.runtime import Runtime
 from surefoot.transport import Endpoint, EventReader, Exchange, new_exchange
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import os
 from collections.abc import AsyncGenerator, Awaitable
 from time import monotonic
 from typing import Any, TypeVar, cast
@@ -30,7 +32,39 @@ class _Transport(httpx.AsyncHTTPTransport):
 
 
 _Idle = FreeList[_Transport]
-_pools: dict[asyncio.AbstractEventLoop, tuple[_Idle, AsyncGenerator[None, None]]] = {}
+_Pool = tuple[_Idle, AsyncGenerator[None, None]]
+_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+_inherited: list[_Pool] = []
+
+
+def _abandon(pool: _Pool | None) -> None:
+    if pool is not None:
+        for transport in pool[0].remove_used_by(None):
+            transport.network.abandon()
+
+
+def _forget_closed_loops() -> None:
+    """A loop that is closed by hand may never tell its async generators."""
+    for loop in _pools.copy():
+        if loop.is_closed():
+            _abandon(_pools.pop(loop, None))
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    _forget_closed_loops()
+    for pool in _inherited:
+        _abandon(pool)
+
+
+def _forget_after_fork() -> None:
+    # The parent still uses these, and shares their loop's selector: they must not be touched.
+    _inherited.extend(_pools.values())
+    _pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
 
 
 async def _own(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
@@ -39,10 +73,11 @@ async def _own(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
         yield
     finally:
         await close_idle(loop, None)
-        del _pools[loop]
+        _pools.pop(loop, None)
 
 
 async def _new_pool(loop: asyncio.AbstractEventLoop) -> _Idle:
+    _forget_closed_loops()
     idle: _Idle = FreeList(most_per_route=512)
     owner = _own(loop)
     _pools[loop] = (idle, owner)

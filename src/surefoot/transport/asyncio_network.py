@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import asyncio
 import select
+import socket
 import ssl
 from collections import deque
 from collections.abc import Awaitable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -73,8 +75,21 @@ class _Socket(asyncio.Protocol, ByteStream):
     async def send_eof(self) -> None:
         self.transport.write_eof()
 
+    def abort(self) -> None:
+        if not self.transport.is_closing():
+            with suppress(OSError):  # closing alone says nothing while a forked child has a copy
+                self.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        if not self._ended:
+            self.transport.abort()
+
+    def abandon(self) -> None:
+        # asyncio closes a socket only on its loop, and warns if it is collected instead.
+        if not self._ended and (finish := getattr(self.transport, "_call_connection_lost", None)):
+            self._waiter = None
+            finish(None)
+
     async def aclose(self) -> None:
-        self.transport.abort()
+        self.abort()
         while not self._ended:
             await self._change()
 
@@ -90,8 +105,8 @@ class _Socket(asyncio.Protocol, ByteStream):
 
 
 class _Stream(httpcore.AsyncNetworkStream):
-    def __init__(self, socket: _Socket, top: ByteStream) -> None:
-        self._socket, self._top = socket, top
+    def __init__(self, bottom: _Socket, top: ByteStream) -> None:
+        self._socket, self._top = bottom, top
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         try:
@@ -159,4 +174,9 @@ class Network(httpcore.AsyncNetworkBackend):
     def sever(self) -> None:
         """Close the socket, whatever httpcore is doing with it."""
         if self._socket is not None:
-            self._socket.transport.abort()
+            self._socket.abort()
+
+    def abandon(self) -> None:
+        """Close the socket without its loop, which will not run again."""
+        if self._socket is not None:
+            self._socket.abandon()

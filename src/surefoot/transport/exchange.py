@@ -28,13 +28,15 @@ from surefoot.errors import (
     LimitExceededError,
     NetworkError,
 )
-from surefoot.redaction import redact_text, redacted_copy
+from surefoot.redaction import describe, printable, redacted_copy
 from surefoot.runtime import Runtime
 from surefoot.transport.endpoint import Endpoint
 
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 CONNECT_TIMEOUT = {"connect": 30.0}
 _DRAIN_SECONDS = 0.1
+_UNZIPPED_PIECE = 256 * 1024  # one compressed chunk can hold a thousand times its size
+_ZIPPED = (b"gzip", b"x-gzip", b"deflate")
 _FAULTS = (httpx.HTTPError, httpx.StreamError, OSError, UnicodeError, zlib.error)
 
 
@@ -47,6 +49,7 @@ class Exchange(ABC):
     _ended = False
     _size = 0
     _unzip: Any = None
+    _has_more_zipped = False
 
     def __init__(self, runtime: Runtime, endpoint: Endpoint, seconds: float) -> None:
         self.runtime = runtime
@@ -88,7 +91,7 @@ class Exchange(ABC):
         else:
             self.status, self.headers = response.status_code, response.headers
             for name, value in response.headers.raw:
-                if value in (b"gzip", b"deflate") and name.lower() == b"content-encoding":
+                if name.lower() == b"content-encoding" and value.lower() in _ZIPPED:
                     self._unzip = zlib.decompressobj(zlib.MAX_WBITS | 32)
             return
         raise failure
@@ -96,16 +99,23 @@ class Exchange(ABC):
     async def read(self) -> bytes:
         """The next piece of the body, or nothing at its end."""
         fault = None
+        chunk: bytes | None
         try:
             while not (self.interrupted or self.runtime.aborted):
-                chunk = await self._receive()
+                if self._has_more_zipped:
+                    chunk = self._unzip.unconsumed_tail
+                    if self.runtime.stop_reason() or monotonic() >= self.until:
+                        break  # nothing here waits, so nothing else would notice
+                else:
+                    chunk = await self._receive()
                 if self.interrupted:  # closing the socket can look like the end of the body
                     break
                 if chunk is None:
                     self._ended = True
                     return b""
                 if self._unzip is not None:
-                    chunk = self._unzip.decompress(chunk, MAX_RESPONSE_BYTES + 1 - self._size)
+                    chunk = self._unzip.decompress(chunk, _UNZIPPED_PIECE)
+                    self._has_more_zipped = len(chunk) == _UNZIPPED_PIECE and not self._unzip.eof
                     if self._unzip.unused_data:
                         raise zlib.error("data after the end of the compressed body")
                 self._size += len(chunk)
@@ -136,12 +146,17 @@ class Exchange(ABC):
         except AgentError:
             pass
 
+    def _is_proxied(self) -> bool:
+        return self.endpoint.route.proxy is not None
+
     def _failure(self, fault: BaseException | None) -> AgentError:
         if (reason := self.runtime.stop_reason()) is not None:
             return reason
         if fault is None or self.interrupted:
             return AgentTimeoutError(operation="model call", seconds=self.seconds)
-        detail = redact_text(str(fault)) or type(fault).__name__
+        detail = printable(describe(fault, str)) or type(fault).__name__
+        if self._is_proxied():
+            detail += " (through a proxy)"
         kind = CertificateRejectedError if _is_about_certificate(fault) else NetworkError
         failure = kind(origin=self.endpoint.origin, detail=detail)
         failure.__cause__ = redacted_copy(fault)

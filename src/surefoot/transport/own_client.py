@@ -9,7 +9,8 @@ from typing import Any
 import httpx
 
 from surefoot.errors.options import bad_option
-from surefoot.runtime import Job, Runtime
+from surefoot.redaction import remember_headers
+from surefoot.runtime import NEVER, Job, Runtime
 from surefoot.transport.endpoint import Endpoint
 from surefoot.transport.exchange import Exchange
 
@@ -35,6 +36,9 @@ class OwnClientExchange(Exchange):
     def _set_alarm(self) -> None:
         """Each step already waits no longer than `until`."""
 
+    def _is_proxied(self) -> bool:
+        return False  # the client chooses its own route
+
     async def _step(self, call: Callable[[], Any]) -> Any:
         self.runtime.check()
         job = self._job = self.runtime.start(call, is_async=self._is_async)
@@ -51,8 +55,9 @@ class OwnClientExchange(Exchange):
             request.url,
             headers=[*request.headers.raw, (b"accept-encoding", b"identity")],
             content=request.read(),
-            timeout=self.seconds,
+            timeout=None if self.seconds == NEVER else self.seconds,
         )
+        remember_headers(self._client.headers, owner=self._client)
         response: httpx.Response = await self._step(
             lambda: self._client.send(built, stream=True, follow_redirects=False)
         )
@@ -71,19 +76,22 @@ class OwnClientExchange(Exchange):
         return chunk
 
     async def close(self) -> None:
-        response, job = self._response, self._job
+        job = self._job
         if job is None:
             return
-        if not self._is_async:
-            if job.done:
-                _close(response)
-            else:
-                job.when_done(lambda late: _close(response or late.result))
-        elif response is not None and job.done:  # a cancelled step closes its own connection
-            await self.runtime.linger(self.runtime.start(response.aclose, is_async=True))
+        if not job.done:  # a step may still succeed after it was given up on
+            job.when_done(self._start_closing)
+        elif (closing := self._start_closing(job)) is not None:
+            await self.runtime.linger(closing)
 
-
-def _close(response: httpx.Response | None) -> None:
-    if response is not None:
-        with suppress(httpx.HTTPError):
-            response.close()
+    def _start_closing(self, last_step: Job) -> Job | None:
+        response: httpx.Response | None = self._response or last_step.result
+        if response is None or response.is_closed:
+            return None
+        if self._is_async:
+            with suppress(RuntimeError):  # its loop has closed
+                return self.runtime.start(response.aclose, is_async=True)
+        else:
+            with suppress(httpx.HTTPError):
+                response.close()
+        return None

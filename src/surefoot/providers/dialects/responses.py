@@ -144,7 +144,7 @@ class ResponsesDialect(Dialect):
         if state and _describes(state["items"], message):
             items = _replayable(state["items"])
         else:
-            items = [{"role": "assistant", "content": message.text}] if message.text else []
+            items = [_said(message.text)] if message.text else []
             items += ({"type": "function_call"} for _ in message.tool_calls)
         calls = iter(message.tool_calls)
         for item in items:
@@ -218,7 +218,11 @@ def _unlinked(item: Json) -> Json:
     if item["type"] == "function_call":
         return {"type": "function_call"}
     phase = {"phase": item["phase"]} if item.get("phase") else {}
-    return {"role": "assistant", "content": _text_of([item]), **phase}
+    return _said(_text_of([item])) | phase
+
+
+def _said(text: str) -> Json:
+    return {"type": "message", "role": "assistant", "content": text}  # llama.cpp needs the type
 
 
 def _content(message: Message) -> str | list[Json]:
