@@ -25,7 +25,7 @@ def start(run, parent=None):
 
 
 def finish(run):
-    return events.RunFinish(run, 2, Usage(950, 71), 3.42)
+    return events.RunFinish(run, 2, Usage(950, 71), "completed", 3.42)
 
 
 def ended(result, run="r", status="executed", error=None):
@@ -44,7 +44,7 @@ def test_the_lines():
         ended(None, status="failed", error=errors.ModuleError.not_found("City")),
         events.TextDelta("r", "It is sunny"),
         finish("r"),
-        events.RunFinish("r", 1, Usage(), 0.5),
+        events.RunFinish("r", 1, Usage(), "not_started", 0.5),
         events.RunError("r", errors.AbortError(side_effect_state="unknown"), 1),
     ) == [
         "▶ r  support · claude",

@@ -152,6 +152,7 @@ class RunFinish(Event):
     type: ClassVar[str] = "run.finish"
     turns: int
     usage: Usage
+    side_effect_state: SideEffectState
     seconds: float
 
 

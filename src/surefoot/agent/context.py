@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from surefoot.agent.budget import Budget
 from surefoot.agent.effects import Effects
 from surefoot.agent.output import output_type_of
@@ -9,6 +11,7 @@ from surefoot.agent.state import RunState
 from surefoot.client.core import Core
 from surefoot.client.options import Options
 from surefoot.errors import AgentError
+from surefoot.events import Listener
 from surefoot.runtime import Runtime
 from surefoot.runtime.reporter import Reporter
 from surefoot.stores.runs import RunHeader
@@ -23,12 +26,13 @@ class RunContext(Caller):
     def __init__(
         self, core: Core, options: Options, runtime: Runtime, run_id: str, parent: RunContext | None
     ) -> None:
-        listeners = options.listeners
-        if parent is not None and parent.reporter.active:
-            shared = parent.options.listeners
-            listeners = (*(each for each in listeners if each not in shared), parent.reporter.relay)
+        listeners, above = options.listeners, None
+        self.heard_by: Sequence[Listener] = listeners
+        if parent is not None and parent.reporter.active:  # nobody may hear an event twice
+            listeners = [each for each in listeners if each not in parent.heard_by]
+            self.heard_by, above = (*listeners, *parent.heard_by), parent.reporter
         ledger = parent.ledger if parent else core.ledger
-        reporter = Reporter(run_id, runtime, listeners)
+        reporter = Reporter(run_id, runtime, listeners, above)
         super().__init__(runtime, reporter, ledger, options.deps, options.tool_timeout)
         self.core = core
         self.options: Options = options

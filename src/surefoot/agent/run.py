@@ -76,13 +76,11 @@ class Run(RunContext):
             await self._stop(AbortError(), started)
             raise
         else:
-            state, usage = self.state, self.budget.usage or Usage()
+            state, usage, effect = self.state, self.budget.usage or Usage(), self.effects.state
             if self.reporter.active:
-                seconds = monotonic() - started
-                self.reporter.emit(events.RunFinish(self.id, len(state.turns), usage, seconds))
-            return RunResult(
-                self.id, state.messages, state.steps(), usage, self.effects.state, output
-            )
+                turns, seconds = len(state.turns), monotonic() - started
+                self.reporter.emit(events.RunFinish(self.id, turns, usage, effect, seconds))
+            return RunResult(self.id, state.messages, state.steps(), usage, effect, output)
         await self._stop(error, started)
         raise error
 
