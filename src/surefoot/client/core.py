@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from surefoot.transport import close_connections
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Runtime)
+Work = Coroutine[Any, Any, T]
 
 
 class Core:
@@ -56,24 +57,26 @@ class Core:
         """Call code that uses the store."""
         return await runtime.shielded(function, *args) if self.store.durable else function(*args)
 
-    async def pending(self, runtime: Runtime, principal: str | None) -> list[Proposal]:
+    def pending(self, runtime: Runtime, principal: str | None) -> Work[list[Proposal]]:
         check({"principal": principal}, {"principal": NAME})
-        waiting = await self.stored(runtime, self.ledger.waiting)
+        return self.stored(runtime, self._proposals, principal)
+
+    def _proposals(self, principal: str | None) -> list[Proposal]:
         return [
             proposal_of(each)
-            for each in waiting
+            for each in self.ledger.waiting()
             if each.status == "pending_approval" and principal in (None, each.principal)
         ]
 
     async def unresolved(self, runtime: Runtime) -> list[Operation]:
         return await self.stored(runtime, self.ledger.unresolved)
 
-    async def reconcile(
+    def reconcile(
         self, runtime: Runtime, operation_id: str, state: SideEffectState, by: str | None
-    ) -> Operation:
+    ) -> Work[Operation]:
         require_name("operation_id", operation_id)
         check({"state": state, "by": by}, {"state": one_of("completed", "not_started"), "by": NAME})
-        return await self.stored(runtime, self.ledger.reconcile, operation_id, state, by)
+        return self.stored(runtime, self.ledger.reconcile, operation_id, state, by)
 
     async def close(self, runtime: Runtime) -> None:
         """Close everything that can be closed, then raise for the first thing that could not."""

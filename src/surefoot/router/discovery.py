@@ -78,3 +78,10 @@ class Finder:
             tools = self._tools if scope is None else [self._tools[each] for each in sorted(scope)]
             menu = self._menus[scope] = Menu(tools)
         return menu
+
+
+def finder_of(snapshot: Snapshot, embedder: Embedder | None) -> Finder:
+    """The index of `snapshot`, built on first use."""
+    if (finder := snapshot.cache.get(Finder)) is None:
+        finder = snapshot.cache[Finder] = Finder(snapshot, embedder)
+    return finder

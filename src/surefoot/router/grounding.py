@@ -40,16 +40,24 @@ def invented(
             return True
         if is_identifier and not _has_token(known, text):
             return False
-        return all(each.casefold() in embedded for each in _EMBEDDED.findall(text))
+        inside = _EMBEDDED.findall(text)
+        return all(each.casefold() in embedded or _has_token(known, each) for each in inside)
 
     return [
         name
         for name, value in arguments.items()
         if name not in facts
-        and not all(
-            is_known(*each) for each in _scalars(value, name in tool.grounded or _names_id(name))
-        )
+        and not all(is_known(*each) for each in _scalars(value, _is_identifier(tool, name)))
     ]
+
+
+def _is_identifier(tool: Tool, name: str) -> bool:
+    schema = tool.schema.get("properties", {}).get(name)
+    members = schema.get("anyOf", [schema]) if isinstance(schema, Mapping) else ()
+    is_address = any(
+        isinstance(each, Mapping) and each.get("format") == "email" for each in members
+    )
+    return is_address or name in tool.grounded or _names_id(name)
 
 
 def _names_id(name: str) -> bool:

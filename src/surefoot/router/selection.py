@@ -49,7 +49,7 @@ class Menu:
     """The tools that the model is shown."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
-        self.by_id = {each.id: each for each in tools}
+        self.by_id = {each.id: each for each in tools if each._enforceable}
         self.specs = (*specs_of(tools), _NO_MATCH, _ASK_USER)
         self.cache: dict[Any, Any] = {}
 

@@ -35,7 +35,7 @@ class Backlog:
             try:
                 name, write = self._writes.popitem()
             except KeyError:
-                return None
+                return
             try:
                 write()
             except StoreUnavailableError:

@@ -8,6 +8,7 @@ Rules:
 - `running` is durable before the handler starts.
 - What time and death do to an operation is worked out when it is read. A `claimed` or `running`
   one whose holder died, or is long overdue, is `unknown`; its holder may still record the truth.
+- Whoever asks for one operation and is told that it lapsed has stored that, so nobody can run it.
 - An idempotency key points at one operation, and is free once that one is known not to have run.
 
 All of it blocks.
@@ -105,6 +106,20 @@ class Operation(msgspec.Struct, omit_defaults=True):
             and self.status not in HELD
         )
 
+    @property
+    def is_known(self) -> bool:
+        """Whether it has ended, and what took effect is certain."""
+        return self.status not in HELD + WAITING and self.side_effect_state != "unknown"
+
+    @property
+    def binds_key(self) -> bool:
+        """Whether a repeat of its idempotency key gets this operation, instead of running."""
+        if self.idempotency_key is None:
+            return False
+        if self.status in HELD + WAITING or self.side_effect_state == "completed":
+            return True
+        return self.side_effect_state == "unknown" and self.effect != "read"
+
     def fail(self, error: AgentError, status: str = "failed") -> None:
         """End it with `error`, which also says what took effect."""
         self.status = status
@@ -130,19 +145,13 @@ def _change(operation: Operation) -> Change:
         shelf, worth = "unresolved", Worth.UNFINISHED
     else:
         shelf, worth = "settled", Worth.AUDIT
-    if operation.idempotency_key is not None and _binds_key(operation):
+    if operation.binds_key:
         worth = Worth.PINNED
     now = operation.updated_at = time()
     row = Row(
         "operation", operation.operation_id, operation.revision + 1, shelf, now, encode(operation)
     )
     return Change(row, worth)
-
-
-def _binds_key(operation: Operation) -> bool:
-    if operation.status in HELD + WAITING or operation.side_effect_state == "completed":
-        return True
-    return operation.side_effect_state == "unknown" and operation.effect != "read"
 
 
 def key_name(principal: str | None, idempotency_key: str) -> str:
@@ -162,8 +171,12 @@ class Ledger:
         self.backlog.catch_up()
         if not (operation_id.isascii() and operation_id.isprintable()):
             return None
-        row = self.backend.read("operation", operation_id)
-        return None if row is None else self.current(row)
+        while (row := self.backend.read("operation", operation_id)) is not None:
+            operation = self.current(row)
+            lapsed = row.status == "waiting" and operation.status not in WAITING
+            if not lapsed or self.advance(operation):
+                return operation
+        return None
 
     def require(self, operation_id: str) -> Operation:
         """Like `get`, but raises if there is none."""
@@ -207,6 +220,9 @@ class Ledger:
             log.error("Could not record operation %s", operation.operation_id, exc_info=error)
             self.record_later(operation)
             return False
+        except BaseException:  # Ctrl-C must not leave a known outcome unrecorded
+            self.record_later(operation)
+            raise
         self.backlog.forget(operation.operation_id)
         return True
 
@@ -222,8 +238,8 @@ class Ledger:
                 stored = decode(row.body, Operation)
                 if operation.holder is None or stored.holder != operation.holder:
                     return  # it is someone else's now
-                if stored.reconciled_at and operation.side_effect_state == "unknown":
-                    return  # the host knows more than we do
+                if operation.side_effect_state == "unknown" and stored.is_known:
+                    return  # the host, or the handler's late end, has told us more
                 operation.reconciled_at = stored.reconciled_at
                 operation.reconciled_by = stored.reconciled_by
             operation.revision = row.revision if row else 0
@@ -237,7 +253,7 @@ class Ledger:
             if row is not None:
                 key = decode(row.body, _Key)
                 earlier = self.get(key.operation_id)
-                if earlier is not None and _binds_key(earlier):
+                if earlier is not None and earlier.binds_key:
                     if key.fingerprint == fingerprint:
                         return earlier
                     raise ConflictError(

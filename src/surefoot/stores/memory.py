@@ -7,6 +7,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import chain
 
 from surefoot.errors import CapacityExceededError
 from surefoot.errors.options import bad_option
@@ -97,9 +98,11 @@ class MemoryStore(Store):
             self._bytes -= sum(map(len, self._logs.pop(key, ())))
 
     def _make_room(self, records: int, changes: Sequence[Change]) -> bool:
+        audit, unfinished = self._droppable
         while len(self._rows) + records > self._max_records or self._bytes > self._max_bytes:
             spared = {(change.row.kind, change.row.key) for change in changes}
-            oldest = (key for keys in self._droppable for key in keys if key not in spared)
+            # An audit record goes, however new, before anything that is still needed.
+            oldest = chain(audit, (key for key in unfinished if key not in spared))
             if (key := next(oldest, None)) is None:
                 return False
             self._remove(key, with_log=True)

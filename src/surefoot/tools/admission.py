@@ -82,9 +82,9 @@ class Admission:
         assert call.tool is not None
         operation.stage = "validate"
         try:
-            if arguments is None:
-                raise Mismatch([issue_at((), "type", "the arguments are not a JSON object")])
             encoded = to_json(arguments)
+            if not encoded.startswith(b"{"):
+                raise Mismatch([issue_at((), "type", "the arguments are not a JSON object")])
             if len(encoded) > self.max_argument_bytes:
                 raise LimitExceededError(
                     subject="The tool's input",
@@ -144,6 +144,7 @@ class Admission:
     async def _propose(self, call: Call, caller: Caller, tool: Tool) -> None:
         operation = call.operation
         operation.stage = "approval"
+        caller.runtime.check()
         if holds_secret(call.encoded):
             # A proposal must be stored exactly, and a secret must not be stored.
             issue = issue_at((), "secret", "a call that needs approval may not hold a secret")
@@ -164,7 +165,7 @@ class Admission:
         operation = call.operation
         if not call.is_own:
             return
-        if operation.decided_by is None:
+        if operation.decided_by is None or call.started:
             await caller.stored(caller.ledger.record, operation)
         elif call.error is not None and (call.error.retryable or operation.status == "cancelled"):
             call.halts = True  # an outage must not use up an approval

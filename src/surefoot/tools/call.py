@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from time import time
 from typing import Any
 
@@ -21,7 +22,7 @@ from surefoot.runtime import NEVER, CancelToken, Job, Runtime
 from surefoot.runtime.reporter import Reporter
 from surefoot.stores.ledger import HELD, Ledger, Operation
 from surefoot.tools.results import ExecutionResult, approval_required, proposal_of, result_of
-from surefoot.tools.structure import build
+from surefoot.tools.structure import build, needs_building
 from surefoot.tools.tool import Tool
 from surefoot.tools.validation import Mismatch, to_json
 
@@ -71,6 +72,7 @@ class Call:
     job: Job | None = None
     cancel: CancelToken | None = None
     started = 0.0
+    """When its handler was handed over; from then on it may have run."""
     signalled = 0.0
     """When its handler was told to stop."""
     until = NEVER
@@ -81,16 +83,19 @@ class Call:
     def fail(self, error: AgentError, status: str | None = None) -> None:
         """Settle it with `error`, which must already say what took effect."""
         operation = self.operation
-        if operation.effect == "write" and error.side_effect_state != "not_started":
+        operation.status = status or _STATUS_OF.get(type(error), "failed")
+        state = operation.side_effect_state = error.side_effect_state
+        # Again would either repeat the write, or only fetch this same failure by its key.
+        if (operation.effect == "write" and state != "not_started") or operation.binds_key:
             error.retryable = False
         error.details["operation_id"] = operation.operation_id
-        operation.fail(error, status or _STATUS_OF.get(type(error), "failed"))
+        operation.error = error.to_dict()
         self.error, self.settled = error, True
 
     def refuse(self, error: AgentError, status: str | None = None) -> None:
         """Settle it before its handler has started."""
         # An interrupt can land here after all, between a handler's start and its conclusion.
-        error.side_effect_state = "not_started" if self.job is None else "unknown"
+        error.side_effect_state = "unknown" if self.started else "not_started"
         self.fail(error, status)
 
     def replay(self, recorded: Operation) -> None:
@@ -113,13 +118,13 @@ class Call:
 
     def restore_result(self, tool: Tool | None) -> None:
         """Give a replayed result the type that the tool's hint names, where it fits."""
-        if self.result is not None and tool is not None and tool._signature is not None:
-            try:
-                typed = build(self.result, tool._signature.returns)
+        if self.result is None or tool is None or tool._signature is None:
+            return
+        if needs_building(hint := tool._signature.returns):
+            with suppress(Mismatch):
+                typed = build(self.result, hint)
                 if msgspec.json.decode(to_json(typed)) == self.result:
                     self.result = typed
-            except Mismatch:
-                pass
 
     def outcome(self) -> ExecutionResult:
         """How it ended, for the host."""

@@ -53,7 +53,7 @@ class Dispatcher:
         self._max_result_bytes = max_result_bytes
 
     async def run(self, calls: Sequence[Call], caller: Caller) -> None:
-        """Settle `calls`. Raises if the caller is stopped or the ledger refuses an intent."""
+        """Settle `calls`. Raises if the caller is stopped."""
         runtime = caller.runtime
         waiting = []
         for call in calls:
@@ -64,37 +64,28 @@ class Dispatcher:
         running: list[Call] = []
         give_up_at, wrote = NEVER, False
         try:
-            while waiting or running:
-                for call in running.copy():
-                    assert call.job is not None
-                    if call.job.done or monotonic() >= call.until:
-                        running.remove(call)
-                        wrote = wrote or call.operation.effect == "write"
-                        await self._finish(call, caller, None)
+            while True:
+                for call in [each for each in running if _is_over(each)]:
+                    running.remove(call)
+                    wrote = wrote or call.operation.effect == "write"
+                    await self._finish(call, caller, None)
                 if waiting and any(_stops_the_rest(call, caller) for call in calls):
                     waiting.clear()
                 if not (waiting or running):
-                    break
+                    return
                 runtime.check()
-                if (call := _next_to_start(waiting, running)) is None:
+                if (due := _next_to_start(waiting, running)) is None:
                     await runtime.wait(min(each.until for each in running))
                 elif self._slots is None or self._slots.take(runtime.wake):
                     give_up_at = NEVER
-                    waiting.remove(call)
-                    await self._start(call, caller, running, ask_again=wrote)
-                elif monotonic() >= (give_up_at := min(give_up_at, monotonic() + self._max_wait)):
-                    waiting.remove(call)
-                    call.operation.stage = "run"
-                    call.refuse(
-                        CapacityExceededError(
-                            resource="the client for another running tool",
-                            remedy="raise max_concurrency= or max_wait=",
-                        )
-                    )
-                    await self._admission.record_refusal(call, caller)
-                    report_end(call, caller)
-                else:
+                    waiting.remove(due)
+                    await self._start(due, caller, running, ask_again=wrote)
+                elif monotonic() < (give_up_at := min(give_up_at, monotonic() + self._max_wait)):
                     await runtime.wait(min((give_up_at, *(each.until for each in running))))
+                else:
+                    self._slots.leave(runtime.wake)
+                    waiting.remove(due)
+                    await self._turn_away(due, caller)
         except BaseException:
             for call in running:
                 _signal(call)
@@ -104,6 +95,17 @@ class Dispatcher:
         finally:
             if self._slots is not None:
                 self._slots.leave(runtime.wake)
+
+    async def _turn_away(self, call: Call, caller: Caller) -> None:
+        call.operation.stage = "run"
+        call.refuse(
+            CapacityExceededError(
+                resource="the client for another running tool",
+                remedy="raise max_concurrency= or max_wait=",
+            )
+        )
+        await self._admission.record_refusal(call, caller)
+        report_end(call, caller)
 
     def _let_go(self, call: Call) -> None:
         _running_writes.pop(call, None)
@@ -144,11 +146,12 @@ class Dispatcher:
             caller.observe(call)
             try:
                 runtime.check()
-                call.job = runtime.start(
-                    tool._bind(call.values, context), is_async=tool._is_async, inline=tool.inline
-                )
+                handler = tool._bind(call.values, context)
+                with caller.reporter.around_tool(operation.operation_id):
+                    call.job = runtime.start(handler, is_async=tool._is_async, inline=tool.inline)
             except AgentError as error:
                 # Stopped while the intent was written, or out of threads: take the intent back.
+                call.started = 0.0
                 call.refuse(error)
                 caller.observe(call)
                 await caller.stored(caller.ledger.record, _taken_back(call))
@@ -196,22 +199,18 @@ class Dispatcher:
     async def _finish(self, call: Call, caller: Caller, stop: AgentError | None) -> None:
         job, operation = call.job, call.operation
         assert job is not None
-        if job.done and not call.signalled:
-            abandoned = False
-        else:
-            _signal(call)
-            if job.is_task or operation.delegated:
-                await caller.runtime.linger(job, call.signalled + _UNWINDING_SECONDS)
-            abandoned = not (job.done and operation.delegated)
-        if abandoned:
-            seconds = round(call.until - call.started, 3) if stop is None else None
-            error = stop or AgentTimeoutError(operation=operation.tool_id, seconds=seconds)
-            error.side_effect_state, operation.cut_off = "unknown", True
-            call.fail(error, "cancelled" if isinstance(error, AbortError) else "timed_out")
-        else:
-            conclude(call, job, self._max_result_bytes)
-        caller.observe(call)
+        abandoned = False
         try:
+            if call.signalled or not job.done:
+                _signal(call)
+                if job.is_task or operation.delegated:
+                    await caller.runtime.linger(job, call.signalled + _UNWINDING_SECONDS)
+                abandoned = not (job.done and operation.delegated)
+            if abandoned:
+                _cut_off(call, stop)
+            else:
+                conclude(call, job, self._max_result_bytes)
+            caller.observe(call)
             if not await caller.stored(caller.ledger.record, operation):
                 operation.stage = "record"
         finally:
@@ -242,6 +241,20 @@ def _taken_back(call: Call) -> Operation:
     if approval.run_id is None:  # no run will come back for it, so it has to be listed again
         approval.status, approval.decided_by, approval.decided_at = "pending_approval", None, None
     return approval
+
+
+def _is_over(call: Call) -> bool:
+    return call.job is not None and (call.job.done or monotonic() >= call.until)
+
+
+def _cut_off(call: Call, stop: AgentError | None) -> None:
+    """Settle a call whose handler has not ended: stopped by its caller, or out of time."""
+    operation = call.operation
+    error = stop or AgentTimeoutError(
+        operation=operation.tool_id, seconds=round(call.until - call.started, 3)
+    )
+    error.side_effect_state, operation.cut_off = "unknown", True
+    call.fail(error, "cancelled" if isinstance(error, AbortError) else "timed_out")
 
 
 def _signal(call: Call) -> None:

@@ -25,6 +25,7 @@ _LOST_CONTACT = re.compile(
     "|OperationalError|InterfaceError|IncompleteRead|ChunkedEncoding|PayloadError|SSL|URLError"
     "|gaierror|RpcError|ClientOSError|BrokenResource|EndOfStream|EOFError|Cancelled|AbortError"
 )
+_HEADROOM = 300
 
 
 def _lenient(value: Any) -> Any:
@@ -53,7 +54,6 @@ def _returned(call: Call, result: Any, limit: int) -> None:
     encoded = _encoded(data)
     if len(encoded) + sum(len(each.data or b"") for each in attachments) > limit:
         operation.stage = "record"
-        call.result = result
         return call.fail(
             LimitExceededError(
                 subject="The tool ran, but its result",
@@ -78,7 +78,11 @@ def _returned(call: Call, result: Any, limit: int) -> None:
 
 def _encoded(data: Any) -> bytes:
     try:
-        return _encode_result(data)
+        encoded = _encode_result(data)
+        if encoded.count(b"[") + encoded.count(b"{") > _HEADROOM:
+            # What only just fits on the stack here could not be read back from the store.
+            msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM, type=msgspec.Raw)
+        return encoded
     except Exception:  # a cycle, great depth, a lone surrogate, or keys that JSON cannot hold
         return encode(describe(data, str))
 
@@ -124,7 +128,8 @@ def _raised(call: Call, raised: BaseException) -> None:
 
 
 def _lost_contact(raised: BaseException) -> bool:
-    waiting, seen = [raised], set()
+    waiting = [raised]
+    seen: set[int] = set()
     while waiting and len(seen) < 100:
         if id(error := waiting.pop()) in seen:
             continue

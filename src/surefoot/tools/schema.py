@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import decimal
 import enum
 import inspect
 import pathlib
 import types
 import typing
 from collections import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
@@ -41,7 +42,7 @@ _SIMPLE: dict[Any, Schema] = {
     datetime.datetime: {"type": "string", "format": "date-time"},
 }
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean", float: "number"}
-_BOUNDS = {
+BOUNDS = {
     "gt": "exclusiveMinimum",
     "ge": "minimum",
     "lt": "exclusiveMaximum",
@@ -96,12 +97,26 @@ def fields_of(hint: Any) -> list[Field] | None:
     if keyed:
         required = vars(kind)["__required_keys__"]
         return [_key_field(name, each, name in required) for name, each in hints.items()]
+    if issubclass(kind, msgspec.Struct):
+        return _struct_fields(kind, hints)
     if attrs.has(kind):
         hints = {each.alias: hints.get(each.name, each.type or Any) for each in attrs.fields(kind)}
     return [
         Field(name, hints.get(name, Any), each.default is NO_DEFAULT, each.default)
         for name, each in inspect.signature(kind).parameters.items()
     ]
+
+
+def _struct_fields(kind: type[msgspec.Struct], hints: dict[str, Any]) -> list[Field]:
+    """Under the names that it is encoded with, after its tag if it has one."""
+    config = kind.__struct_config__
+    tag: Any = config.tag
+    fields = [] if config.tag_field is None else [Field(config.tag_field, Literal[tag], True)]
+    parameters = inspect.signature(kind).parameters
+    for name, encoded in zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True):
+        default = parameters[name].default
+        fields.append(Field(encoded, hints[name], default is NO_DEFAULT, default))
+    return fields
 
 
 def _bind(hint: Any, bound: dict[Any, Any]) -> Any:
@@ -146,7 +161,9 @@ class _Writer:
         if origin is Annotated:
             return _constrained(self.describe(arguments[0]), arguments[1:])
         if is_union(hint):
-            return {"anyOf": [self.describe(each) for each in arguments]}
+            return self.describe_union(arguments)
+        if hint is decimal.Decimal:
+            return {"anyOf": [{"type": "number"}, {"type": "string", "format": "decimal"}]}
         if origin is Literal or isinstance(hint, enum.EnumMeta):
             values = [getattr(each, "value", each) for each in arguments or hint]
             kinds = {_JSON_TYPES.get(type(each)) for each in values}
@@ -158,7 +175,20 @@ class _Writer:
             return self.describe_named(hint)
         if isinstance(origin, type) and arguments and issubclass(origin, abc.Collection):
             return self.describe_container(origin, arguments)
-        return msgspec.json.schema(hint)
+        try:
+            schema = msgspec.json.schema(hint)
+        except TypeError:
+            raise TypeError(f"{getattr(hint, '__name__', 'its type')} is not JSON data") from None
+        self.definitions.update(schema.pop("$defs", {}))
+        return schema
+
+    def describe_union(self, members: tuple[Any, ...]) -> Schema:
+        schemas = [self.describe(each) for each in members]
+        shapes = [each["properties"] for each in schemas if "properties" in each]
+        if any(shapes.count(each) > 1 for each in shapes):  # the first would always be chosen
+            raise TypeError("two of its classes have the same fields; give each a Literal one")
+        flat = (each["anyOf"] if list(each) == ["anyOf"] else [each] for each in schemas)
+        return {"anyOf": [each for group in flat for each in group]}
 
     def describe_container(self, origin: type, arguments: tuple[Any, ...]) -> Schema:
         if issubclass(origin, abc.Mapping):
@@ -196,8 +226,8 @@ class _Writer:
         for field in fields:
             try:
                 schema = properties[field.name] = self.describe(field.hint)
-            except TypeError:
-                raise TypeError(f'"{field.name}" has a type that JSON cannot describe') from None
+            except TypeError as error:
+                raise TypeError(f'"{field.name}" cannot be described: {error}') from None
             if field.description:
                 schema.setdefault("description", field.description)
             if field.required:
@@ -227,15 +257,20 @@ class _Writer:
         return dict(self.definitions[schema["$ref"].split("/")[-1]]) if "$ref" in schema else schema
 
 
+def marks_of(marks: Iterable[Any]) -> Iterator[Any]:
+    """The marks of an `Annotated`, with those that a Pydantic `Field` holds."""
+    for mark in marks:
+        yield from getattr(mark, "metadata", ())
+        yield mark
+
+
 def _constrained(schema: Schema, marks: Iterable[Any]) -> Schema:
     """Apply `msgspec.Meta`, annotated-types or Pydantic marks, or a string as the description."""
     targets = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
-    for mark in marks:
-        if isinstance(mark, str):
-            schema["description"] = mark
-            continue
-        _constrained(schema, getattr(mark, "metadata", ()))
-        if description := getattr(mark, "description", None):
+    for mark in marks_of(marks):
+        if hasattr(mark, "func"):  # its author counts on a check that would never run
+            raise TypeError("a validator function runs only inside a Pydantic model")
+        if description := mark if isinstance(mark, str) else getattr(mark, "description", None):
             schema["description"] = description
         for target in targets:
             _apply(mark, target)
@@ -244,11 +279,9 @@ def _constrained(schema: Schema, marks: Iterable[Any]) -> Schema:
 
 def _apply(mark: Any, target: Schema) -> None:
     target.update(getattr(mark, "extra_json_schema", None) or {})
-    for name, keyword in _BOUNDS.items():
+    # A schema cannot bound a decimal string, so `structure` does.
+    for name, keyword in () if target.get("format") == "decimal" else BOUNDS.items():
         if (bound := getattr(mark, name, None)) is not None:
-            if target.get("format") == "decimal":  # as a string, it would escape the bound
-                target.pop("format")
-                target["type"] = "number"
             if target.get("type") not in ("integer", "number"):
                 raise TypeError(f"{name} bounds only numbers")
             target[keyword] = bound if isinstance(bound, int) else float(bound)

@@ -7,11 +7,13 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple, get_args, get_origin
 
 from surefoot.tools.context import ToolContext
 from surefoot.tools.schema import NO_DEFAULT, Field, is_union
 
+_CONTEXT = re.compile(r"(?:\w+\.)*ToolContext\b")
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters):?[ \t]*\n(?:-{3,}\n)?", re.MULTILINE)
 _SPHINX = re.compile(r"^:param (?:[^:\n]+ )?(\w+):(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
 
@@ -39,23 +41,39 @@ def read_signature(function: Callable[..., Any], names: dict[str, Any] | None) -
     source = underlying(function)
     if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
         raise TypeError("it is a generator")
-    hints = typing.get_type_hints(source, None, names, include_extras=True)
-    parameters = dict(inspect.signature(function).parameters)
+    scope = getattr(inspect.unwrap(source), "__globals__", {}), names
+    signature = inspect.signature(function)
+    parameters = dict(signature.parameters)
     for name in getattr(function, "keywords", ()):  # what a partial fixed is not the model's
         parameters.pop(name, None)
     description, notes = _read_docstring(source.__doc__ or "", set(parameters))
     fields, context_name = [], None
     for name, parameter in parameters.items():
-        hint = hints.get(name, Any)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f'"{name}" cannot be passed by name')
+        hint, default = _resolved(parameter.annotation, scope), parameter.default
+        if hasattr(default, "is_required"):  # it would be handed to the function as the value
+            raise TypeError(f'"{name}" has a Field as its default; put it in Annotated[...]')
         members = get_args(hint) if is_union(hint) else (hint,)
         if any((get_origin(each) or each) is ToolContext for each in members):
             context_name = name
         else:
-            default = parameter.default
             fields.append(Field(name, hint, default is NO_DEFAULT, default, notes.get(name)))
-    return Signature(description, fields, context_name, hints.get("return", Any))
+    try:
+        returns = _resolved(signature.return_annotation, scope)
+    except NameError:  # imported only for type checkers, and no caller depends on it
+        returns = Any
+    return Signature(description, fields, context_name, returns)
+
+
+def _resolved(annotation: Any, scope: tuple[dict[str, Any], dict[str, Any] | None]) -> Any:
+    """One annotation as a type, so that a name missing from another does not matter."""
+    if isinstance(annotation, type):
+        return Any if annotation is inspect.Parameter.empty else annotation
+    if isinstance(annotation, str) and _CONTEXT.match(annotation):
+        return ToolContext  # its Deps are often imported only for type checkers
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    return typing.get_type_hints(holder, *scope, include_extras=True)["hint"]
 
 
 def _read_docstring(text: str, names: set[str]) -> tuple[str, dict[str, str]]:
@@ -66,7 +84,7 @@ def _read_docstring(text: str, names: set[str]) -> tuple[str, dict[str, str]]:
     if section := _SECTION.search(text):
         numpy_style = "---" in section[0]
         lines = text[section.end() :].splitlines()
-        margin = _indent(lines[0]) if lines else 0
+        margin = next((_indent(line) for line in lines if line.strip()), 0)
         current: list[str] = []
         while lines:
             line = lines[0]

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
+from weakref import WeakSet
+
+_all: WeakSet[Slots] = WeakSet()
 
 
 class Slots:
     """Hands out slots in order of arrival. Nobody waits here: they are woken to try again."""
 
     def __init__(self, count: int) -> None:
-        self._free = count
+        self._count = count
+        self._reset()
+        _all.add(self)
+
+    def _reset(self) -> None:
+        self._free = self._count
         self._queue: dict[Callable[[], None], None] = {}
         self._lock = threading.Lock()
 
@@ -40,3 +49,13 @@ class Slots:
             self._queue.pop(gone, None)
         if self._free and self._queue:
             next(iter(self._queue))()
+
+
+def _free_after_fork() -> None:
+    # The threads that held them do not exist in the child.
+    for slots in _all:
+        slots._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_after_fork)

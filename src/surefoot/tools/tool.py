@@ -156,13 +156,17 @@ class Tool(Generic[P, R]):
         """A decorated method gives a tool that is bound to its object."""
         if instance is None or self._signature is None:
             return self
-        first, *rest = self._signature.fields or [None]
-        if first is None or first.name not in ("self", "cls"):
+        if not self._lacks_self:
             return self
         return self._variant(
             _function=MethodType(self._function, instance),
-            _signature=self._signature._replace(fields=rest),
+            _signature=self._signature._replace(fields=self._signature.fields[1:]),
         )
+
+    @property
+    def _lacks_self(self) -> bool:
+        fields = self._signature.fields if self._signature else []
+        return bool(fields) and fields[0].name in ("self", "cls")
 
     def __repr__(self) -> str:
         return f"Tool({self.id!r}, effect={self.effect!r})"
@@ -228,6 +232,11 @@ def _from_function(
 ) -> Tool[P, R]:
     if not callable(function) or isinstance(function, Tool):
         raise bad_option("tool", "a function that is not a tool yet")
+    if (inner := _tool_inside(function)) is not None:
+        # Wrapping a tool must not shed its approval, or turn a read into a write.
+        kept: Any = {option: getattr(inner, option) for option in _RULES}
+        kept["grounded"] = [g for g in inner.grounded if g not in getattr(function, "keywords", ())]
+        options, name = kept | options, name or inner.name
     name = name or getattr(function, "__name__", None) or _name_of(function)
     try:
         signature = read_signature(function, local_names)
@@ -245,6 +254,16 @@ def _from_function(
     raise bad_option(name, f"a function whose parameters have JSON types, but {problem}")
 
 
+def _tool_inside(function: Any) -> Tool | None:
+    """The tool behind a partial, a bound method or a decorator, if there is one."""
+    if function is None or isinstance(function, Tool):
+        return function
+    if isinstance(function, partial):
+        return _tool_inside(function.func)
+    bound = isinstance(function, MethodType)
+    return _tool_inside(function.__func__ if bound else getattr(function, "__wrapped__", None))
+
+
 def _name_of(function: Callable[..., Any]) -> str:
     inner: str = underlying(function).__name__
     return type(function).__name__ if inner == "__call__" else inner
@@ -252,7 +271,10 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 def as_tool(value: Any) -> Tool:
     """A tool as it is, or a plain function as a tool with the defaults."""
-    return value if isinstance(value, Tool) else _from_function(value, None, None, {})
+    made = value if isinstance(value, Tool) else _from_function(value, None, None, {})
+    if made._lacks_self:
+        raise bad_option(made.name, "a method of an object, such as desk.refund, not of its class")
+    return made
 
 
 @overload

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -14,11 +15,16 @@ import msgspec
 
 from surefoot.errors import UnsupportedSchemaError
 from surefoot.redaction import redact_text
+from surefoot.tools.references import KEYWORDS, budget, is_guard, metered
 
 MAX_DEPTH = 64
 _MOST_ISSUES = 20
+_MOST_EXPLAINED = 20_000
+"""Values. Beyond that, listing the faults could take seconds."""
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000, size_limit=4 * 1024 * 1024)
-_FORMATS = {"decimal": lambda text: bool(re.fullmatch(r"[+-]?\d+(\.\d+)?", text, re.ASCII))}
+_FORMATS = {
+    "decimal": lambda text: bool(re.fullmatch(r"[+-]?\d+(\.\d+)?([eE][+-]?\d\d?)?", text, re.ASCII))
+}
 
 
 @attrs.frozen
@@ -53,31 +59,45 @@ def issue_at(path: Iterable[str | int], code: str, message: str) -> Issue:
 
 
 class Validator:
-    """A compiled schema. It fetches nothing, checks formats, and bounds the work of patterns."""
+    """A compiled schema. It fetches nothing, checks formats, and bounds its own work."""
 
     def __init__(self, schema: Mapping[str, Any], owner: str) -> None:
         try:
+            guarded = metered(dict(schema))
+            self._is_metered = guarded != schema
             self._compiled = jsonschema_rs.validator_for(
-                dict(schema),
+                guarded,
+                keywords=KEYWORDS,
                 offline=True,
                 mask="the value",
                 validate_formats=True,
                 formats=_FORMATS,
                 pattern_options=_PATTERNS,
             )
-            self.accepts = self._compiled.is_valid
-        except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+        except (ValueError, TypeError, RecursionError, jsonschema_rs.ReferencingError) as error:
             reason = redact_text(getattr(error, "message", str(error)))[:300]
         else:
             return
         raise UnsupportedSchemaError(tool_id=owner, reason=reason)
 
+    def accepts(self, data: Any) -> bool:
+        """Whether `data` is valid."""
+        if not self._is_metered:
+            return self._compiled.is_valid(data)
+        budget.steps = 100_000 + 2 * len(_encode(data))
+        return self._compiled.is_valid(data) and budget.steps >= 0
+
     def check(self, data: Any) -> None:
         """Raise `Mismatch` unless `data` is valid."""
-        if not self.accepts(data):
+        if self.accepts(data):
+            return
+        found: tuple[Issue, ...] = ()
+        if _encode(data).count(b",") < _MOST_EXPLAINED:
+            budget.steps = _MOST_EXPLAINED
             errors = self._compiled.iter_errors(data)
             found = tuple(islice((i for error in errors for i in _issues(error)), _MOST_ISSUES))
-            raise Mismatch(found or [issue_at((), "invalid", "the value is not valid")])
+        vague = "the value is not valid, or is too intricate to check; try a smaller one"
+        raise Mismatch(found or [issue_at((), "invalid", vague)])
 
 
 def _issues(error: Any) -> Iterator[Issue]:
@@ -93,7 +113,8 @@ def _issues(error: Any) -> Iterator[Issue]:
             wrong_type = any(f.kind.name == "type" and f.instance_path == path for f in faults)
             return wrong_type, any(f.kind.name in ("const", "enum") for f in faults), len(faults)
 
-        for fault in min(error.kind.context, key=distance):
+        alternatives = [each for each in error.kind.context if not is_guard(each)]
+        for fault in min(alternatives, key=distance, default=()):
             yield from _issues(fault)
     else:
         yield issue_at(path, code, error.message)
@@ -105,6 +126,8 @@ def plain(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
