@@ -72,12 +72,23 @@ class Finder:
     ) -> Menu:
         """What to show the model: a small scope whole, and a large one shortlisted."""
         scope = self._scope(sources)
-        if len(self._tools if scope is None else scope) > most:
-            return Menu([each.tool for each in await self.best(runtime, request, sources, most)])
-        if (menu := self._menus.get(scope)) is None:
-            tools = self._tools if scope is None else [self._tools[each] for each in sorted(scope)]
+        if (menu := self._menus.get(scope)) is not None:
+            return menu
+        tools = self._tools if scope is None else [self._tools[each] for each in sorted(scope)]
+        if len(tools) <= most:
             menu = self._menus[scope] = Menu(tools)
-        return menu
+            return menu
+        ranked = [each.tool for each in await self.best(runtime, request, sources, most)]
+        # Spare places show what else there is, and in which words and language to search for it.
+        sample = (tools[place * len(tools) // most] for place in range(most))
+        return Menu(list(dict.fromkeys((*ranked, *sample)))[:most], searchable=True)
+
+    async def second_menu(
+        self, runtime: Runtime, keywords: str, sources: Sequence[str] | None, first: Menu, most: int
+    ) -> Menu:
+        """The best tools for the model's own `keywords`, less those that it has turned down."""
+        found = await self.best(runtime, keywords, sources, 2 * most)
+        return Menu([each.tool for each in found if each.id not in first.by_id][:most])
 
 
 def finder_of(snapshot: Snapshot, embedder: Embedder | None) -> Finder:

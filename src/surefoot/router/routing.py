@@ -24,7 +24,7 @@ from surefoot.errors.foreign import as_agent_error
 from surefoot.providers.chain import ModelCall
 from surefoot.redaction import mask_text
 from surefoot.router.discovery import Match, finder_of
-from surefoot.router.selection import Selection, choose
+from surefoot.router.selection import Choice, Menu, Selection, choose
 from surefoot.runtime import Runtime
 from surefoot.runtime.reporter import Reporter
 from surefoot.stores.ledger import WAITING
@@ -113,7 +113,7 @@ class Routing(Caller):
 
     async def admit_request(self, request: str, facts: dict[str, Any]) -> None:
         call, sources = self.call, self.options.sources
-        call.operation.request, call.operation.stage = mask_text(request), "discover"
+        call.operation.request = mask_text(request)
         if call.operation.idempotency_key is not None:
             await self._claim("call", request, facts, None if sources is None else sorted(sources))
         if not call.settled:
@@ -167,26 +167,29 @@ class Routing(Caller):
         self.runtime.check()
         return await self.core.catalogue.snapshot(self.runtime, self.options.sources)
 
-    async def _choose(
-        self, request: str, facts: dict[str, Any]
-    ) -> tuple[Tool, dict[str, Any] | None]:
+    async def _choose(self, request: str, facts: dict[str, Any]) -> Choice:
         snapshot, options, operation = await self._snapshot(), self.options, self.call.operation
         finder = finder_of(snapshot, options.embedder)
-        menu = await finder.menu(self.runtime, request, options.sources, options.shortlist)
-        operation.stage = "select"
-        model = ModelCall(options.chain, self.runtime, self.reporter)
+        sources, most = options.sources, options.shortlist
+        menu = await finder.menu(self.runtime, request, sources, most)
         try:
-            tool, arguments = await choose(
-                model, options.settings, options.instructions, menu, request, facts
-            )
+            while isinstance(choice := await self._ask(menu, request, facts), str):
+                operation.stage = "discover"
+                menu = await finder.second_menu(self.runtime, choice, sources, menu, most)
         except NoMatchError:
             if not snapshot.broken:
                 raise
         else:
-            operation.tool_id = tool.id
-            return tool, arguments
+            operation.tool_id = choice[0].id
+            return choice
         operation.stage = "discover"
         raise _stale(snapshot)  # the right tool may be on the source that did not answer
+
+    async def _ask(self, menu: Menu, request: str, facts: dict[str, Any]) -> Choice | str:
+        options = self.options
+        self.call.operation.stage = "select"
+        model = ModelCall(options.chain, self.runtime, self.reporter)
+        return await choose(model, options.settings, options.instructions, menu, request, facts)
 
 
 def _stale(snapshot: Snapshot) -> CatalogueStaleError:

@@ -26,12 +26,29 @@ If no tool does what is asked, call no_match."""
 _NO_MATCH = ToolSpec(
     "no_match", "None of the other tools does what is asked.", {"type": "object", "properties": {}}
 )
+_NO_MATCH_YET = ToolSpec(
+    _NO_MATCH.name,
+    f"{_NO_MATCH.description} There are more tools than these, and `keywords` searches them.",
+    {
+        "type": "object",
+        "properties": {
+            "keywords": {
+                "type": "string",
+                "description": "Words likely to be in the right tool's name or description, "
+                "with synonyms, in the language of the other tools.",
+            }
+        },
+        "required": ["keywords"],
+    },
+)
 _ASK_USER = ToolSpec(
     "ask_user",
     "Ask for a missing value, or which of several things is meant.",
     {"type": "object", "properties": {"question": {"type": "string"}}, "required": ["question"]},
 )
 RESERVED_IDS = (_NO_MATCH.name, _ASK_USER.name)
+Choice = tuple[Tool, dict[str, Any] | None]
+"""A tool and its arguments, which are `None` if the model garbled them."""
 
 
 @attrs.frozen
@@ -46,11 +63,12 @@ class Selection:
 
 
 class Menu:
-    """The tools that the model is shown."""
+    """The tools that the model is shown. If `searchable`, it may ask for others."""
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool], searchable: bool = False) -> None:
         self.by_id = {each.id: each for each in tools if each._enforceable}
-        self.specs = (*specs_of(tools), _NO_MATCH, _ASK_USER)
+        self.searchable = searchable
+        self.specs = (*specs_of(tools), _NO_MATCH_YET if searchable else _NO_MATCH, _ASK_USER)
         self.cache: dict[Any, Any] = {}
 
 
@@ -61,9 +79,12 @@ async def choose(
     menu: Menu,
     request: str,
     facts: Mapping[str, Any],
-) -> tuple[Tool, dict[str, Any] | None]:
-    """The tool and its grounded arguments. Raises `NoMatchError` or `NeedsInputError`."""
-    if not menu.by_id:
+) -> Choice | str:
+    """The tool and its grounded arguments, or keywords to search by if the menu is searchable.
+
+    Raises `NoMatchError` or `NeedsInputError`.
+    """
+    if not (menu.by_id or menu.searchable):
         raise NoMatchError()
     text = f"{request}\n\nFacts: {encode(facts).decode()}" if facts else request
     _, reply = await model.ask(
@@ -76,6 +97,10 @@ async def choose(
         )
     )
     chosen = _only_call(reply.message)
+    if chosen.name == _NO_MATCH.name:
+        if menu.searchable and isinstance(keywords := chosen.arguments.get("keywords"), str):
+            return keywords
+        raise NoMatchError()
     if (tool := menu.by_id.get(chosen.name)) is None:
         raise ToolNotFoundError(tool_id=chosen.name[:200])
     if chosen.malformed:
@@ -104,6 +129,4 @@ def _only_call(reply: Message) -> ToolCall:
     first = calls[0]
     if any((call.name, call.arguments) != (first.name, first.arguments) for call in calls):
         raise NeedsInputError()  # doing only the first would pass off a part as the whole
-    if first.name == _NO_MATCH.name:
-        raise NoMatchError()
     return first
