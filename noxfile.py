@@ -17,6 +17,7 @@ GENERATE = (
     *("--markdown", "docs/error-reference.md"),
     *("--schema", "spec/catalogue.schema.json"),
 )
+MATRIX = ("python", "spec/outcomes.py")
 
 
 @nox.session
@@ -28,6 +29,7 @@ def lint(session):
     session.run("mypy")
     session.run("lint-imports")
     session.run(*GENERATE, "--check")
+    session.run(*MATRIX, "--check")
 
 
 @nox.session
@@ -42,6 +44,7 @@ def codegen(session):
     """Write everything that is generated from the error catalogue."""
     session.install("-e", ".")
     session.run(*GENERATE)
+    session.run(*MATRIX)
 
 
 @nox.session(default=False)

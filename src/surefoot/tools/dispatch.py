@@ -81,6 +81,7 @@ class Dispatcher:
                     waiting.remove(due)
                     await self._start(due, caller, running, ask_again=wrote)
                 elif monotonic() < (give_up_at := min(give_up_at, monotonic() + self._max_wait)):
+                    due.operation.stage = "run"
                     await runtime.wait(min((give_up_at, *(each.until for each in running))))
                 else:
                     self._slots.leave(runtime.wake)
