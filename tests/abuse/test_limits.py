@@ -10,7 +10,7 @@ from abuse_support import in_child, listening, read_request
 
 from support import ask
 from surefoot import errors
-from surefoot.testing import call, raw, reply
+from surefoot.testing import call, hang, raw, reply
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 
@@ -51,9 +51,17 @@ def tool_calls():
         yield event({"tool_calls": [{"index": index, "id": f"c{index}", "function": function}]})
 
 
+def crowded_arguments():
+    for piece in ['{"a": [', *["{}," * 100_000] * 50, "{}]}"]:
+        yield event({"tool_calls": [{"function": {"name": "pay", "arguments": piece}}]})
+    yield b"data: [DONE]\n\n"
+
+
 BODY = "limit_exceeded The response is over the limit of 67108864 bytes"
 EVENT = "limit_exceeded A stream event is over the limit of 16777216 bytes"
 DEEP = "the reply cannot be read: it is nested too deeply"
+CROWDED = "limit_exceeded The reply's JSON is over the limit of 1000000 commas"
+CROWD = b'{"usage": [%b{}]}' % (b"{}," * 5 * MEGABYTE)
 CASES = {
     "body": (lambda: endless(b'{"id": "', b"x"), BODY),
     "error body": (lambda: endless(b"", b"x"), BODY),
@@ -63,8 +71,12 @@ CASES = {
     "one event": (lambda: endless(b"", b"data: %b\n" % (b"x" * 50)), EVENT),
     "zipped body": (lambda: zipped(endless(b'{"id": "', b"0")), BODY),
     "zipped lines": (lambda: zipped(endless(b"", b": .\n")), EVENT),
-    "deep body": (lambda: [b'{"usage": ' + b"[" * MEGABYTE], DEEP),
-    "deep event": (lambda: [b'data: {"usage": %b\n\n' % (b"[" * MEGABYTE)], DEEP),
+    "deep body": (lambda: [b'{"usage": ' + b"[" * 500_000], DEEP),
+    "deep event": (lambda: [b'data: {"usage": %b\n\n' % (b"[" * 500_000)], DEEP),
+    "crowded body": (lambda: [CROWD], CROWDED),
+    "crowded error body": (lambda: [CROWD], CROWDED),
+    "crowded event": (lambda: [b"data: %b\n\n" % CROWD], CROWDED),
+    "crowded arguments": (crowded_arguments, CROWDED),
     "tool calls": (tool_calls, "limit_exceeded The reply is over the limit of 128 tool calls"),
 }
 
@@ -75,7 +87,7 @@ def test_it_is_refused_under_a_memory_cap(name):
 
     def respond(connection):
         read_request(connection)
-        status = 500 if name == "error body" else 200
+        status = 500 if name.endswith("error body") else 200
         encoding = "gzip" if name.startswith("zipped") else "identity"
         connection.sendall(f"HTTP/1.1 {status} X\r\ncontent-encoding: {encoding}\r\n\r\n".encode())
         for chunk in chunks():
@@ -104,3 +116,9 @@ def test_128_calls_run_and_of_129_none_does(client, serve, dialect, streamed):
     with pytest.raises(errors.LimitExceededError, match="128 tool calls"):
         ask(client.agent(model=server.model(dialect), tools=[note]), streamed)
     assert ran == list(range(128))
+
+
+def test_too_many_calls_are_refused_before_their_stream_ends(client, serve, dialect):
+    server = serve(hang([call("note", number=number) for number in range(130)]))
+    with pytest.raises(errors.LimitExceededError, match="128 tool calls"):
+        ask(client.agent(model=server.model(dialect)), streamed=True, timeout=20)

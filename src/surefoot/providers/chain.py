@@ -18,21 +18,15 @@ from time import monotonic
 import attrs
 
 from surefoot import events
-from surefoot.errors import (
-    AgentError,
-    Attempt,
-    LimitExceededError,
-    OutputTruncatedError,
-    ProviderError,
-)
+from surefoot.errors import AgentError, Attempt, OutputTruncatedError, ProviderError
 from surefoot.errors.foreign import adopt, as_agent_error
 from surefoot.messages import Message, Usage
 from surefoot.providers.contract import Model, ModelReply, ModelRequest, Send
+from surefoot.providers.limits import check_call_count
 from surefoot.redaction import mask_text
 from surefoot.runtime import NEVER, Runtime
 from surefoot.runtime.reporter import Reporter, log
 
-MAX_TOOL_CALLS_PER_REPLY = 128
 _EMPTY = "the reply was empty"
 backoff_skippers: list[object] = []
 """While this is not empty, nobody waits between attempts. See `surefoot.testing`."""
@@ -169,13 +163,10 @@ class ModelCall:
         message = reply.message
         if self._on_usage is not None:
             self._on_usage(reply.usage, message)
+        check_call_count(len(message.tool_calls))
         error: AgentError
         if reply.finish == "length":
             error = OutputTruncatedError()
-        elif len(message.tool_calls) > MAX_TOOL_CALLS_PER_REPLY:
-            error = LimitExceededError(
-                subject="The reply", limit=MAX_TOOL_CALLS_PER_REPLY, unit="tool calls"
-            )
         elif reply.finish == "stop" and not (message.tool_calls or message.text.strip()):
             error = ProviderError(provider=model.provider, detail=_EMPTY)
         else:

@@ -25,6 +25,7 @@ from surefoot.errors import (
     QuotaExceededError,
     RateLimitError,
 )
+from surefoot.providers.limits import check_value_count
 from surefoot.providers.presets import Preset
 from surefoot.providers.waits import stated_wait, wait_for_limit
 from surefoot.redaction import printable
@@ -137,6 +138,7 @@ def classify_body(status: int, body: bytes, headers: Mapping[str, str], preset: 
         target = headers.get("location", "").partition("?")[0] or "another address"
         detail = f"HTTP {status} redirects to {target}. Redirects are not followed: set base_url="
         return Failure(ProviderError, detail, retryable=False)
+    check_value_count(body)
     text = body.decode("utf-8-sig", "replace").strip()
     if text.startswith(("event:", "data:")):
         text = text.partition("data:")[2].partition("\n")[0]

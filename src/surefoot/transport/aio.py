@@ -158,6 +158,9 @@ class AsyncExchange(Exchange):
         transport, self._transport = self._transport, None
         if transport is None:
             return
+        if self.runtime.loop.is_closed():  # a stream that was left open is being collected
+            transport.network.abandon()
+            return
         unwanted = [transport]
         try:
             if self._response is not None:

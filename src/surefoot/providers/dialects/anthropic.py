@@ -127,6 +127,8 @@ class _AnthropicReader(Reader):
             self.add_text(block["text"])
         elif kind == "thinking":
             self.add_reasoning(text_at(block, "thinking"))
+        elif kind == "tool_use":
+            self.count_call()
 
     def _take_delta(self, event: _Event) -> None:
         kind = text_at(event.delta, "type")
@@ -141,8 +143,10 @@ class _AnthropicReader(Reader):
             elif field == "thinking":
                 self.add_reasoning(piece)
         elif kind == "citations_delta":
-            earlier = msgspec.convert(found[0].get("citations") or [], list)
-            found[0]["citations"] = [*earlier, event.delta.get("citation")]
+            citations = found[0]["citations"] = found[0].get("citations") or []
+            if type(citations) is not list:
+                raise ValueError("the citations are not a list")
+            citations.append(event.delta.get("citation"))
 
     def build(self) -> ModelReply:
         reason = self._stop_reason or ""

@@ -188,6 +188,7 @@ class _ChatReader(Reader):
             arguments = "" if arguments is None else to_json(arguments).decode()
         call = self._call_at.get(piece.index) if self.saw_event else None
         if call is None or (name and call.name and call.is_followed_by(piece.id, arguments)):
+            self.count_call()
             call = self._call_at[piece.index] = _Call()
             self._calls.append(call)
         if name and name != call.name:

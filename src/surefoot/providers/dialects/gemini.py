@@ -114,6 +114,7 @@ class _GeminiReader(Reader):
             self._unsigned_from += not part.get("thought")
         (self.add_reasoning if part.get("thought") else self.add_text)(text)
         if (call := part.get("functionCall")) is not None:
+            self.count_call()
             call_id = text_at(call, "id")
             self.add_call(call_id, text_at(call, "name"), call.get("args"))
             part["functionCall"] = {"id": call_id} if call_id else {}  # holds the call's place

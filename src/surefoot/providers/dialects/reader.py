@@ -20,12 +20,12 @@ from surefoot.errors import IncompleteStreamError, ProviderError
 from surefoot.messages import Message, ToolCall, Usage, VendorState
 from surefoot.providers.contract import ModelReply, ReplySink
 from surefoot.providers.failures import Failure, classify, classify_body
+from surefoot.providers.limits import MAX_DEPTH, MAX_VALUES, check_call_count, check_value_count
 from surefoot.providers.presets import Preset
 
 T = TypeVar("T")
 Finish = Literal["stop", "length", "paused"]
 
-MAX_DEPTH = 128  # what is deeper could not be stored or sent back
 _KEEP_ALIVES = (b"", b"ping", b"keep-alive", b"keepalive")
 _ESCAPES = rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89ab]..)(?=\")|(\\ud[c-f]..)|(\\ud[89ab]..)"
 _decode_any = msgspec.json.Decoder().decode
@@ -54,6 +54,7 @@ class Reader(ABC):
     reply_id: str | None = None
     _last_call_is_cut = False
     _half_pair = b""
+    _calls_begun = 0
 
     def __init__(self, question: Question) -> None:
         self.question = question
@@ -79,6 +80,7 @@ class Reader(ABC):
 
     def read_whole(self, body: bytes) -> ModelReply:
         """The reply in a plain body."""
+        check_value_count(body)
         try:
             self.on_whole(body)
             return self.build()
@@ -94,6 +96,8 @@ class Reader(ABC):
             if self.closed:
                 return
             self.saw_event = True
+            if len(data) > MAX_VALUES:  # spares each ordinary event a call
+                check_value_count(data)
             try:
                 self.on_event(data)
             except (ValueError, RecursionError) as error:
@@ -155,10 +159,16 @@ class Reader(ABC):
         if self.sink is not None and delta:
             self.sink.reasoning(delta)
 
+    def count_call(self) -> None:
+        """Take note of a call as it begins, so that an endless stream of them ends early."""
+        self._calls_begun += 1
+        check_call_count(self._calls_begun)
+
     def add_call(self, call_id: str | None, name: str | None, arguments: Any) -> None:
         """Keep a finished call, whose arguments are JSON text or data."""
         self._last_call_is_cut = False
         if isinstance(arguments, str):
+            check_value_count(arguments.encode(errors="replace"))
             try:
                 arguments = _decode_any(arguments) if arguments.strip() else None
             except (ValueError, RecursionError) as error:

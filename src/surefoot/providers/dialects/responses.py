@@ -66,7 +66,9 @@ class _ResponsesReader(Reader):
         elif event.type in _REASONING_DELTAS:
             self.add_reasoning(msgspec.convert(event.delta, str))
         elif event.type == "response.output_item.done":
-            self._done.append(msgspec.convert(event.item, Json))
+            self._done.append(item := msgspec.convert(event.item, Json))
+            if item.get("type") == "function_call":
+                self.count_call()
         elif event.type in _CLOSING:
             self._response = self.decode(_decode_response, bytes(event.response))
             if event.type != "response.completed" or not self._response.status:
