@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import builtins
 import json
+import os
 import re
+import threading
 import traceback
 import weakref
 from collections import OrderedDict
@@ -21,6 +23,7 @@ from urllib.parse import quote, quote_plus
 REDACTED = "[redacted]"
 SHORTEST_KEY = 8  # anything shorter is a local server's placeholder, such as "ollama"
 _MOST_RECENT = 512
+_MOST_SEARCHED = 24
 _LONGEST_LINE = 600
 _DEEPEST = 100  # keeps the copy within reach of json, repr and pickle
 _MOST_LINKED = 32  # causes and group members copied with one exception
@@ -68,32 +71,57 @@ _VALUE = (
     r"(?![.:!?`]++(?:\s|$))"  # the end of a sentence is no value
     r"(?:(?<=\")(?:\\.|[^\"\n])++|(?<=')(?:\\.|[^'\n])++|(?!\[redacted)[^\s&\"',;)]++)"
 )
+# C0 and C1 controls but tab and newline, line separators, and the marks that reorder text.
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 _compiled = cache(re.compile)
 
 
-class _KnownSecrets:
-    """Keys of living owners, and a bounded number of recently used values.
+class _Index:
+    """The spellings of some secrets. It only grows, so searching it needs no lock.
 
-    Each step is one dict operation, so threads, finalizers and `fork` need no lock.
+    A few are simply searched for. The others are listed under each 8-letter piece of their last
+    15 letters: wherever one stands in a text, one of those pieces starts at a multiple of 8.
     """
 
     def __init__(self) -> None:
-        self.owned: dict[tuple[int, str], tuple[str, ...]] = {}
-        self.recent: OrderedDict[str, tuple[str, ...]] = OrderedDict()
-        self.version = object()
-        self.cached: tuple[object, tuple[str, ...]] = (self.version, ())
+        self.spellings: dict[str, set[str]] = {}
+        self.searched: list[str] = []
+        self.by_piece: dict[str, tuple[str, ...]] = {}
 
-    def spellings(self) -> tuple[str, ...]:
-        version = self.version
-        if self.cached[0] is not version:
-            groups = (*self.owned.copy().values(), *dict.copy(self.recent).values())
-            # Longest first, or a secret that holds another would be left half masked.
-            unique = sorted({each for group in groups for each in group}, key=len, reverse=True)
-            self.cached = (version, tuple(unique))
-        return self.cached[1]
+    def add(self, value: str, spellings: set[str]) -> None:
+        for each in spellings:
+            if len(self.searched) < _MOST_SEARCHED or len(each) < 15:
+                self.searched = _longest_first([*self.searched, each])
+                continue
+            for piece in {each[-15:][at : at + 8] for at in range(8)}:
+                self.by_piece[piece] = (*self.by_piece.get(piece, ()), each)
+        self.spellings[value] = spellings
+
+    def suspects(self, text: str) -> list[str]:
+        """The spellings that may be in `text`."""
+        if by_piece := self.by_piece:
+            starts = range(0, len(text) - 7, 8)
+            if pieces := {piece for at in starts if (piece := text[at : at + 8]) in by_piece}:
+                listed = {each for piece in pieces for each in by_piece[piece]}
+                return _longest_first([*self.searched, *listed])
+        return self.searched
 
 
-_known = _KnownSecrets()
+def _longest_first(spellings: list[str]) -> list[str]:
+    """Or a secret that holds another would be left half masked."""
+    return sorted(spellings, key=len, reverse=True)
+
+
+_index = _Index()
+_owned: dict[tuple[int, str], str] = {}
+_recent: OrderedDict[str, None] = OrderedDict()
+_remembering = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_remembering.acquire,
+        after_in_parent=_remembering.release,
+        after_in_child=_remembering._at_fork_reinit,  # type: ignore[attr-defined]
+    )
 
 
 def remember_secret(value: str, *, owner: object = None, shortest: int = SHORTEST_KEY) -> None:
@@ -101,18 +129,26 @@ def remember_secret(value: str, *, owner: object = None, shortest: int = SHORTES
     value = value.strip()
     if len(value) < shortest:
         return
-    try:
-        _known.recent.move_to_end(value)
-        spellings = _known.recent[value]
-    except KeyError:
-        spellings = _known.recent[value] = _spellings(value)
-        while len(_known.recent) > _MOST_RECENT:
-            _known.recent.popitem(last=False)
-    if owner is not None and (claim := (id(owner), value)) not in _known.owned:
-        _known.owned[claim] = spellings
-        weakref.finalize(owner, _known.owned.pop, claim, None).atexit = False
-    if value not in _known.cached[1]:
-        _known.version = object()
+    with _remembering:
+        _recent[value] = None
+        _recent.move_to_end(value)
+        if len(_recent) > _MOST_RECENT:
+            _recent.popitem(last=False)
+        if owner is not None and (claim := (id(owner), value)) not in _owned:
+            _owned[claim] = value
+            weakref.finalize(owner, _owned.pop, claim, None).atexit = False
+        if value not in _index.spellings:
+            _index.add(value, _spellings(value))
+            if len(_index.spellings) > 2 * (len(_owned) + _MOST_RECENT):
+                _forget_old_secrets()
+
+
+def _forget_old_secrets() -> None:
+    global _index
+    fresh = _Index()
+    for value in {*_owned.copy().values(), *_recent}:
+        fresh.add(value, _index.spellings.get(value) or _spellings(value))
+    _index = fresh
 
 
 def remember_headers(headers: Mapping[str, str], *, owner: object) -> None:
@@ -123,23 +159,30 @@ def remember_headers(headers: Mapping[str, str], *, owner: object) -> None:
             remember_secret(value.partition(" ")[2], owner=owner)  # without "Bearer"
 
 
-def _spellings(value: str) -> tuple[str, ...]:
-    return (
+def _spellings(value: str) -> set[str]:
+    if value.isascii() and value.replace("-", "").replace("_", "").isalnum():
+        return {value}
+    escaped = {
         value,
         json.dumps(value)[1:-1],
         json.dumps(value)[1:-1].replace("/", "\\/"),
         json.dumps(value, ensure_ascii=False)[1:-1],
         repr(value)[1:-1],
+        repr(value + '"')[1:-2],  # within a longer text, repr may choose the other quotes
         repr(value.encode(errors="replace"))[2:-1],
+    }
+    return {
+        *escaped,
+        *(json.dumps(each, ensure_ascii=False)[1:-1] for each in escaped),  # JSON within JSON
         quote(value, safe="", errors="replace"),
         quote(value, errors="replace"),
         quote_plus(value, errors="replace"),
-    )
+    }
 
 
 def mask_text(text: str) -> str:
     """Replace every known secret value in `text`."""
-    for secret in _known.spellings():
+    for secret in _index.suspects(text):
         if secret in text:
             text = text.replace(secret, REDACTED)
     return text
@@ -148,12 +191,15 @@ def mask_text(text: str) -> str:
 def sendable(text: str) -> str:
     """`text` as it may go to a model: masked, and without half characters, which UTF-8 lacks."""
     text = mask_text(text)
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def holds_secret(data: bytes) -> bool:
     """Whether a known secret value occurs in this JSON."""
-    return any(secret.encode(errors="replace") in data for secret in _known.spellings())
+    text = data.decode(errors="replace")
+    return any(map(text.__contains__, _index.suspects(text)))
 
 
 def redact_text(text: str) -> str:
@@ -177,6 +223,18 @@ def _around_labelled_values(text: str, separator: str) -> Iterator[str]:
             yield text[done : value.start()]
             done = value.end()
     yield text[done:]
+
+
+def inert(text: str) -> str:
+    """`text` with whatever could drive a terminal spelled out. Lines and tabs stay."""
+    if text.isprintable():
+        return text
+    return re.sub(_CONTROLS, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def loggable(value: object) -> str:
+    """`str(value)`, redacted and inert."""
+    return inert(redact_text(describe(value, str)))
 
 
 def printable(text: str) -> str:
@@ -294,7 +352,7 @@ def earlier_error(error: BaseException) -> BaseException | None:
 def redacted_notes(error: BaseException) -> list[str]:
     """What `add_note` put on `error`, made safe to log."""
     notes = vars(error).get("__notes__")
-    return [redact_text(describe(note, str)) for note in notes] if type(notes) is list else []
+    return list(map(loggable, notes)) if type(notes) is list else []
 
 
 def redacted_copy(error: BaseException) -> BaseException:
@@ -312,9 +370,9 @@ def _copy_error(error: BaseException, seen: set[int]) -> BaseException:
     if isinstance(error, BaseExceptionGroup) and (
         members := [_copy_error(each, seen) for each in error.exceptions if is_wanted(each)]
     ):
-        copy = BaseExceptionGroup(redact_text(describe(error.message, str)), members)
+        copy = BaseExceptionGroup(loggable(error.message), members)
     else:
-        text = redact_text(describe(error, str))
+        text = loggable(error)
         copy = _stand_in(module, kind.__name__)(text)
         if getattr(builtins, kind.__name__, None) is kind:
             with suppress(TypeError):  # a few builtins need more than a message

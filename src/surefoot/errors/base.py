@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal, Self, TypeGuard, cast, get_args
 
 import attrs
 
-from surefoot.redaction import describe, mask, mask_text, redact, redact_text
+from surefoot.redaction import describe, loggable, mask, mask_text, redact, redact_text
 
 SideEffectState = Literal["not_started", "unknown", "completed"]
 Texts = tuple[str, ...]
@@ -159,13 +159,13 @@ class AgentError(Exception):
         self.what_happened = mask_text(describe(message, str))
         if hint is None:
             hint = _render(self._hint_templates, given)
-        self.hint = redact_text(describe(hint, str)) or None
+        self.hint = loggable(hint) or None
         self.args = (self.message,)
 
     @property
     def message(self) -> str:
         """What happened, a blank line, then the hint."""
-        text = redact_text(self.what_happened)
+        text = loggable(self.what_happened)
         return f"{text}\n\n→ {self.hint}" if self.hint else text
 
     def __str__(self) -> str:

@@ -11,13 +11,10 @@ from typing import Any, TextIO
 from surefoot import events
 from surefoot.errors import AgentError
 from surefoot.errors.options import bad_option
-from surefoot.redaction import redact, redact_text
+from surefoot.redaction import inert, redact, redact_text
 
 _LONGEST_VALUE = 200
-# C0 and C1 controls, line separators, and the marks that reorder the text around them.
-_CONTROLS = (*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A))
-_ONE_LINE = {code: chr(code).encode("unicode_escape").decode() for code in _CONTROLS}
-_MANY_LINES = _ONE_LINE | str.maketrans({"\n": "\n", "\t": "\t", "\r": ""})
+_ONE_LINE = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r"})
 _ASCII = str.maketrans(
     {"▶": ">", "⟳": "~", "⇄": "<>", "→": "->", "←": "<-", "✔": "ok", "✖": "x", "·": "|", "…": "..."}
 )
@@ -28,7 +25,7 @@ def show(text: str, file: TextIO) -> None:
     encoding = getattr(file, "encoding", None) or "utf-8"
     if not encoding.lower().startswith("utf"):
         text = text.translate(_ASCII)
-    file.write(text.translate(_MANY_LINES).encode(encoding, "backslashreplace").decode(encoding))
+    file.write(inert(text).encode(encoding, "backslashreplace").decode(encoding))
     file.flush()
 
 
