@@ -2,12 +2,13 @@ import gc
 import io
 import json
 import logging
+import sys
 import uuid
 from urllib.parse import quote
 
 import pytest
 
-from support import every_view
+from support import every_view, in_thread
 from surefoot import ConsoleTracer, ToolContext, errors, redact, redact_headers
 from surefoot.testing import ScriptedModel, call, drop, http_error, raw, skip_backoff
 
@@ -102,6 +103,72 @@ def test_a_configured_key_is_known_in_each_spelling(serve, secret):
     for spelling in (key, quote(key, safe=""), json.dumps(key)[1:-1]):
         assert redact({spelling: f"<{spelling}>"}) == {"[redacted]": "<[redacted]>"}
     assert secret not in repr(model)
+
+
+def use(value):
+    """Make `value` a known secret, for at least as long as the result lives."""
+    context = ToolContext(None, secrets={"KEY": value})
+    context.secret("KEY")
+    return context
+
+
+def test_among_many_secrets_each_is_found_at_every_offset():
+    values = [uuid.uuid4().hex[: 12 + number % 20] for number in range(800)]
+    values += [f"{value}-and-longer" for value in values[:50]]
+    owners = list(map(use, values))
+    for number, value in enumerate(values):
+        for offset in range(9):
+            before, after = "." * offset, "." * (number % 9)
+            assert redact(before + value + after) == f"{before}[redacted]{after}"
+    assert redact(" ".join(values)).split() == ["[redacted]"] * len(owners)
+
+
+def test_rotating_keys_take_bounded_memory_and_push_out_none_in_use(secret):
+    def rotate(times):
+        for _ in range(times):
+            owner = use(key := uuid.uuid4().hex)
+            assert redact(f"{key} {secret}") == "[redacted] [redacted]"
+        return owner
+
+    in_use = use(secret)
+    rotate(2000)
+    before = sys.getallocatedblocks()
+    for rotation in [in_thread(rotate, 5000) for _ in range(4)]:
+        rotation.result()
+    # A key that is kept takes about twenty blocks, so keeping them all would take 400,000.
+    assert sys.getallocatedblocks() - before < 40_000
+    assert in_use.secret("KEY") == secret
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *(
+            "sk-",
+            "eyJaaaaaaaa",
+            "eyJaaaaaaaa.",
+            "ghp_",
+            "AQ.",
+            "Bearer ",
+            "Bearer a",
+            "://a:",
+            "a:",
+        ),
+        *(
+            "?key=",
+            "password=",
+            "password=.",
+            'password="\\',
+            '"secret":',
+            "secret=[redacted",
+            "\x1b",
+        ),
+    ],
+)
+def test_a_megabyte_of_near_misses_is_no_trouble(unit):
+    """At this length, work that grew with its square would run into the test's timeout."""
+    text = "@ " + unit * (2**20 // len(unit))
+    assert str(errors.InvalidInputError(f"{text}\n{SHAPED}", hint="")).endswith("\n[redacted]")
 
 
 def test_a_placeholder_key_is_no_secret(client, serve):

@@ -162,26 +162,30 @@ def remember_headers(headers: Mapping[str, str], *, owner: object) -> None:
 def _spellings(value: str) -> set[str]:
     if value.isascii() and value.replace("-", "").replace("_", "").isalnum():
         return {value}
-    escaped = {
-        value,
-        json.dumps(value)[1:-1],
-        json.dumps(value)[1:-1].replace("/", "\\/"),
-        json.dumps(value, ensure_ascii=False)[1:-1],
-        repr(value)[1:-1],
-        repr(value + '"')[1:-2],  # within a longer text, repr may choose the other quotes
-        repr(value.encode(errors="replace"))[2:-1],
-    }
-    return {
-        *escaped,
-        *(json.dumps(each, ensure_ascii=False)[1:-1] for each in escaped),  # JSON within JSON
+    escaped = {value, json.dumps(value)[1:-1].replace("/", "\\/")}
+    escaped.add(repr(value.encode(errors="replace"))[2:-1])
+    for _ in range(3):  # such as a JSON body, in an exception's `repr`, in a JSON result
+        escaped |= {spelling for each in escaped for spelling in _escaped(each)}
+    return escaped | {
         quote(value, safe="", errors="replace"),
         quote(value, errors="replace"),
         quote_plus(value, errors="replace"),
     }
 
 
+def _escaped(value: str) -> tuple[str, ...]:
+    return (
+        json.dumps(value)[1:-1],
+        json.dumps(value, ensure_ascii=False)[1:-1],
+        repr(value)[1:-1],
+        repr(value + '"')[1:-2],  # within a longer text, repr may choose the other quotes
+    )
+
+
 def mask_text(text: str) -> str:
     """Replace every known secret value in `text`."""
+    if type(text) is not str:
+        text = str.__str__(text)  # a subclass could do anything
     for secret in _index.suspects(text):
         if secret in text:
             text = text.replace(secret, REDACTED)

@@ -22,6 +22,7 @@ from surefoot.providers.contract import ModelReply, ReplySink
 from surefoot.providers.failures import Failure, classify, classify_body
 from surefoot.providers.limits import MAX_DEPTH, MAX_VALUES, check_call_count, check_value_count
 from surefoot.providers.presets import Preset
+from surefoot.redaction import mask_text
 
 T = TypeVar("T")
 Finish = Literal["stop", "length", "paused"]
@@ -174,10 +175,11 @@ class Reader(ABC):
             except (ValueError, RecursionError) as error:
                 self._last_call_is_cut = "truncated" in str(error)
         name = self.question.real_names.get(name or "", name or "")
+        call_id = mask_text(call_id or "")  # events and spans show it
         if arguments is None or (isinstance(arguments, dict) and not _too_deep(arguments)):
-            self.calls.append(ToolCall(call_id or "", name, arguments or {}))
+            self.calls.append(ToolCall(call_id, name, arguments or {}))
         else:
-            self.calls.append(ToolCall(call_id or "", name, malformed=True))
+            self.calls.append(ToolCall(call_id, name, malformed=True))
 
     def reply(
         self, usage: Usage, finish: Finish | None, state: Any, whole: tuple[str, str] | None = None
