@@ -1,11 +1,11 @@
-"""Forks, loops closed by hand, and clients that nobody closes. Each child runs under `-X dev`."""
+"""Forks, loops closed by hand, clients left open, old consoles. Children run under `-X dev`."""
 
 import os
 
 import pytest
 from abuse_support import in_child
 
-from surefoot.testing import call
+from surefoot.testing import call, http_error
 
 SETUP = """
 import asyncio, gc, os, sys, warnings
@@ -97,3 +97,21 @@ loop.close()
 """
     in_child(SETUP + program, server.url)
     assert [request.connection for request in server.requests] == [1, 1, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_console_that_is_not_utf_8(serve, monkeypatch, encoding):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    program = """
+import logging
+from surefoot import AgentError, ConsoleTracer
+
+logging.basicConfig(level="INFO", stream=sys.stdout)
+try:
+    blocking.run("Hi", on_event=ConsoleTracer())
+except AgentError as error:
+    print(error.code)
+"""
+    server = serve(call("晴"), http_error(400, "雨"))
+    printed = in_child(SETUP + program, server.url)
+    assert all(each in printed for each in (r"-> \u6674", r"\u96e8", "\ninvalid_request\n"))
