@@ -11,7 +11,7 @@ import sys
 from functools import cache
 
 import trustme
-from workloads import KEY
+from workloads import KEY, prose
 
 PIECE = 100
 RESULT_MARKS = {
@@ -116,7 +116,7 @@ def response(dialect, turn, deltas, argument_bytes, typed):
     """With a `turn`, a tool call; otherwise the answer."""
     pieces = ["word "] * (deltas or 1) + ["done"]
     if turn or typed:
-        data = {"city": "x" * argument_bytes or "Paris"} if turn else {"text": "".join(pieces)}
+        data = {"city": prose(argument_bytes) or "Paris"} if turn else {"text": "".join(pieces)}
         text = json.dumps(data)
         pieces = [text[start : start + PIECE] for start in range(0, len(text), PIECE)]
     data = DIALECTS[dialect](turn and f"call_{turn}", pieces, bool(deltas))

@@ -84,9 +84,15 @@ TENFOLD = [
 ]
 
 
+def prose(size):
+    """Ordinary text: what searching and escaping cost depends on the letters."""
+    line = 'Order 1042 left the depot at 09:15; the courier wrote "fragile, by hand" on its box.\n'
+    return (line * (size // len(line) + 1))[:size]
+
+
 def make_tools(workload):
     """Plain functions, and the list that counts the first one's calls."""
-    calls, result = [], "x" * workload.result_bytes or "sunny"
+    calls, result = [], prose(workload.result_bytes) or "sunny"
 
     def get_weather(city: str) -> str:
         """Forecast for a city."""
