@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 HERE = Path(__file__).parent
 
 
-def in_child(program, *arguments):
+def in_child(program, *arguments, timeout=100):
     """What a program prints under `-X dev`, which must end well and warn of nothing."""
     source = [str(program)] if isinstance(program, Path) else ["-c", textwrap.dedent(program)]
     done = subprocess.run(
         [sys.executable, "-X", "dev", *source, *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=100,
+        timeout=timeout,
         env={**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parent)])},
     )
     # A busy machine makes asyncio's debug mode report slow steps.

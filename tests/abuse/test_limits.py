@@ -9,7 +9,7 @@ import pytest
 from abuse_support import in_child, listening, read_request
 
 from support import ask
-from surefoot import errors
+from surefoot import Tool, errors
 from surefoot.testing import call, hang, raw, reply
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
@@ -122,3 +122,16 @@ def test_too_many_calls_are_refused_before_their_stream_ends(client, serve, dial
     server = serve(hang([call("note", number=number) for number in range(130)]))
     with pytest.raises(errors.LimitExceededError, match="128 tool calls"):
         ask(client.agent(model=server.model(dialect)), streamed=True, timeout=20)
+
+
+def test_arguments_64_deep_run_and_deeper_ones_are_told_to_the_model(
+    client, serve, dialect, streamed
+):
+    calls = [
+        call("take", value=json.loads("[" * (depth - 1) + "]" * (depth - 1)))
+        for depth in (64, 65, 129, 600)
+    ]
+    take = Tool.from_schema("take", "Take anything.", {"type": "object"}, lambda _: "Taken")
+    agent = client.agent(model=serve(calls, "Done.").model(dialect), tools=[take])
+    codes = [each.code for each in ask(agent, streamed).steps[0].tool_results]
+    assert codes == [None, *["invalid_tool_input"] * 3]
