@@ -19,7 +19,7 @@ import trustme
 from abuse_support import Proxy, listening, read_request
 
 from support import ask, eventually, every_view, in_thread
-from surefoot import CancelToken, errors
+from surefoot import AsyncAgent, CancelToken, errors
 from surefoot.providers import openai_compatible
 from surefoot.testing import hang, raw
 
@@ -219,6 +219,72 @@ def test_an_idle_connection_that_was_closed_costs_no_attempt(client, tls, scheme
             assert closed.acquire(timeout=10)
 
 
+@pytest.fixture(params=["asyncio", "uvloop"])
+def run_on_loop(request):
+    """`asyncio.run`, and that of the loop which uvicorn prefers."""
+    return pytest.importorskip(request.param).run
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_each_kind_of_loop_connects_and_hangs_up(run_on_loop, serve, tls, secure):
+    token = CancelToken()
+    server = serve("Hello.", lambda _: token.cancel() or hang(), tls=tls if secure else None)
+
+    async def main():
+        agent = AsyncAgent(model=server.model(), max_retries=0)
+        assert (await agent.run("Hi")).output == "Hello."
+        with pytest.raises(errors.AbortError):
+            await agent.run("Hi", cancel=token)
+        assert server.requests[1].closed.wait(10)
+
+    run_on_loop(main())
+    assert [request.connection for request in server.requests] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("addresses", "expected"),
+    [
+        (["refusing", "stalling", "answering", "answering"], "Hello."),
+        (["refusing", "refusing"], "network_error"),
+        (["stalling", "stalling"], "timeout_error"),
+    ],
+)
+def test_a_name_with_several_addresses(run_on_loop, serve, monkeypatch, addresses, expected):
+    server = serve("Hello.")
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        connect = loop.create_connection
+
+        async def resolve(host, port, **_):
+            return [(socket.AF_INET, 0, 0, "", (each, port)) for each in addresses]
+
+        async def route(protocol, address, port):
+            if address == "refusing":
+                raise ConnectionRefusedError
+            await asyncio.sleep(60 if address == "stalling" else 0)
+            return await connect(protocol, "127.0.0.1", port)
+
+        monkeypatch.setattr(loop, "getaddrinfo", resolve)
+        monkeypatch.setattr(loop, "create_connection", route)
+        model = server.model(base_url=server.url.replace("127.0.0.1", "localhost"))
+        seconds = 0.3 if expected == "timeout_error" else 20
+        try:
+            return (
+                await AsyncAgent(model=model, max_retries=0, model_timeout=seconds).run("Hi")
+            ).output
+        except errors.AgentError as error:
+            return error.code
+
+    assert run_on_loop(main()) == expected
+
+
+def test_localhost_is_looked_up(run_on_loop, serve):
+    server = serve("Hello.")
+    model = server.model(base_url=server.url.replace("127.0.0.1", "localhost"))
+    assert run_on_loop(AsyncAgent(model=model).run("Hi")).output == "Hello."
+
+
 @pytest.mark.parametrize("encoding", ["gzip", "GZIP"])
 @pytest.mark.parametrize("length", [6, 262_144 - 80, 3_000_000])
 def test_a_compressed_reply_is_read_whole(client, serve, encoding, length):
@@ -235,6 +301,13 @@ def test_a_users_client_of_either_kind_is_used(client, serve, own, streamed, mod
     )
     assert ask(agent, streamed).output == "Hello there."
     assert server.requests[0].headers["x-team"] == "a"
+
+
+def test_a_users_clients_parameters_join_the_urls(client, serve, own):
+    server = serve("Hello.")
+    agent = client.agent(model=server.model("google"), http_client=own(params={"team": "a"}))
+    ask(agent, streamed=True)
+    assert server.requests[0].path.endswith("?team=a&alt=sse")
 
 
 def test_a_mock_transport_answers_fails_and_is_retried(client, serve, own, streamed):

@@ -13,6 +13,7 @@ import ssl
 from collections import deque
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
+from itertools import chain, zip_longest
 from typing import Any, TypeVar, cast
 
 import anyio
@@ -22,6 +23,7 @@ from anyio.streams.tls import TLSStream
 
 T = TypeVar("T")
 _MOST_BUFFERED = 4
+_HEAD_START = 0.25
 _FAULTS = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 
@@ -77,8 +79,9 @@ class _Socket(asyncio.Protocol, ByteStream):
 
     def abort(self) -> None:
         if not self.transport.is_closing():
-            with suppress(OSError):  # closing alone says nothing while a forked child has a copy
-                self.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+            # Closing alone says nothing while a forked child has a copy. uvloop lends only a `dup`.
+            with suppress(OSError), self.transport.get_extra_info("socket").dup() as twin:
+                twin.shutdown(socket.SHUT_RDWR)
         if not self._ended:
             self.transport.abort()
 
@@ -150,6 +153,44 @@ async def _connecting(step: Awaitable[T], timeout: float | None) -> T:
         raise httpcore.ConnectError(str(fault) or type(fault).__name__) from fault
 
 
+async def _connect(address: str, port: int) -> _Socket:
+    _, connected = await asyncio.get_running_loop().create_connection(_Socket, address, port)
+    return connected
+
+
+async def _race(host: str, port: int) -> _Socket:
+    """Try a name's addresses a moment apart. uvloop lacks asyncio's `happy_eyeballs_delay`."""
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    by_family: dict[int, list[str]] = {}
+    for family, *_, address in found:
+        by_family.setdefault(family, []).append(str(address[0]))
+    waiting = deque(filter(None, chain(*zip_longest(*by_family.values()))))
+    attempts: list[asyncio.Task[_Socket]] = []
+    pending: set[asyncio.Task[_Socket]] = set()
+    try:
+        while waiting or pending:
+            if waiting:
+                attempts.append(asyncio.create_task(_connect(waiting.popleft(), port)))
+                pending.add(attempts[-1])
+            done, pending = await asyncio.wait(
+                pending, timeout=_HEAD_START if waiting else None, return_when="FIRST_COMPLETED"
+            )
+            for attempt in done:
+                if attempt.exception() is None:
+                    attempts.remove(attempt)
+                    return attempt.result()
+        return attempts[0].result()  # which raises
+    finally:
+        for attempt in attempts:
+            attempt.cancel()
+            attempt.add_done_callback(_discard)
+
+
+def _discard(attempt: asyncio.Task[_Socket]) -> None:
+    if not attempt.cancelled() and attempt.exception() is None:
+        attempt.result().abort()
+
+
 class Network(httpcore.AsyncNetworkBackend):
     """The network of one transport, which has one socket at a time."""
 
@@ -165,10 +206,7 @@ class Network(httpcore.AsyncNetworkBackend):
     ) -> httpcore.AsyncNetworkStream:
         self.sever()
         is_name = ":" not in host and not host[-1:].isdigit()
-        connecting = asyncio.get_running_loop().create_connection(
-            _Socket, host, port, happy_eyeballs_delay=0.25 if is_name else None
-        )
-        _, self._socket = await _connecting(connecting, timeout)
+        self._socket = await _connecting((_race if is_name else _connect)(host, port), timeout)
         return _Stream(self._socket, self._socket)
 
     def sever(self) -> None:

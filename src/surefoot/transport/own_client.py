@@ -53,6 +53,8 @@ class OwnClientExchange(Exchange):
         built = self._client.build_request(
             "POST",
             request.url,
+            # A client's own parameters would replace the URL's.
+            params=request.url.params if self._client.params else None,
             headers=[*request.headers.raw, (b"accept-encoding", b"identity")],
             content=request.read(),
             timeout=None if self.seconds == NEVER else self.seconds,
