@@ -227,7 +227,8 @@ class ModuleErrorBase(AgentError):
         if kind is None and is_subclassed and isinstance(code, str) and message is None:
             kind, message = type(self), code
         if kind is None or not issubclass(kind, ModuleErrorBase):
-            raise _misuse("code", "the code of a ModuleError, such as ErrorCode.INVALID_INPUT")
+            spelled = 'ModuleError(ErrorCode.NOT_FOUND, "No such order")'
+            raise _misuse("code", f"a ModuleError's code, before the message: {spelled}")
         if is_subclassed:
             for name in ("code", "number", "retryable", "side_effect_state"):
                 setattr(self, name, getattr(kind, name))
