@@ -91,8 +91,10 @@ class RouterCore(Core):
         if isinstance(tool, Selection):
             if arguments is not None:
                 raise bad_option("arguments", "left out when a Selection is given")
+            if tool.tool_id is None:
+                raise bad_option("tool_id", 'an id, or a Selection whose status is "selected"')
             arguments, definition = tool.arguments, tool._definition
-            tool = tool.tool_id or ""
+            tool = tool.tool_id
         require_name("tool_id", tool)
         runtime, it = self._open(kind, given, rules.EXECUTE_RULES)
         admission = it.admit_exact(tool, {} if arguments is None else arguments, definition)

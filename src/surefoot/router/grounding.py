@@ -11,13 +11,14 @@ from surefoot.tools.tool import Tool
 _ID_NAME = re.compile(r"(?:^|[_-])(?i:ids?)$|[a-z0-9]I[dD]s?$")
 # Scripts without spaces run straight into an identifier, so their letters do not extend it.
 _LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uff9f]"
-_ADDRESS = rf"(?:{_LETTER}|[.%+-])"
+_ADDRESS = rf"(?:{_LETTER}|[.%+-]|(?<={_LETTER})['\u2019](?={_LETTER}))"
 _EMBEDDED = re.compile(
     rf"(?<!{_ADDRESS}){_ADDRESS}++@(?:{_LETTER}|-)++(?:\.(?:{_LETTER}|-)++)++"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
     re.IGNORECASE,
 )
-_JOINED_BEFORE = re.compile(rf"(?:{_LETTER}|{_LETTER}[-.@+])\Z")
+_JOINED_BEFORE = re.compile(rf"(?:{_LETTER}|{_LETTER}[-.@+'\u2019])\Z")
+_THOUSANDS = re.compile(r"(?<=\d,)\d{3}(?!\d)")
 _JOINED_AFTER = re.compile(rf"{_LETTER}|[-.@+]{_LETTER}|(?<=\d),\d{{3}}(?!\d)")
 
 
@@ -32,7 +33,7 @@ def invented(
     tool: Tool, arguments: dict[str, Any], request: str, facts: Mapping[str, Any]
 ) -> list[str]:
     """The parameters that hold an identifier which is in neither the request nor the facts."""
-    known = "\n".join((request, *(text for _, text in _scalars(facts, False))))
+    known = "\n".join((request, *(text for _, text in _scalars(list(facts.values()), False))))
     embedded = {each.casefold() for each in _EMBEDDED.findall(known)}
 
     def is_known(is_identifier: bool, text: str) -> bool:
@@ -46,18 +47,21 @@ def invented(
     return [
         name
         for name, value in arguments.items()
-        if name not in facts
-        and not all(is_known(*each) for each in _scalars(value, _is_identifier(tool, name)))
+        if name not in facts and not all(is_known(*each) for each in _scalars_of(tool, name, value))
     ]
 
 
-def _is_identifier(tool: Tool, name: str) -> bool:
+def _scalars_of(tool: Tool, name: str, value: Any) -> Iterator[tuple[bool, str]]:
+    """Each piece of text in one argument, after whether it is an identifier."""
     schema = tool.schema.get("properties", {}).get(name)
     members = schema.get("anyOf", [schema]) if isinstance(schema, Mapping) else ()
-    is_address = any(
-        isinstance(each, Mapping) and each.get("format") == "email" for each in members
-    )
-    return is_address or name in tool.grounded or _names_id(name)
+    members = [each for each in members if isinstance(each, Mapping)]
+    is_address = any(each.get("format") == "email" for each in members)
+    is_identifier = is_address or name in tool.grounded or _names_id(name)
+    is_map = any(isinstance(each.get("additionalProperties"), Mapping) for each in members)
+    if is_map and isinstance(value, Mapping):  # its keys are data, unlike a class's field names
+        yield from _scalars(list(value), is_identifier)
+    yield from _scalars(value, is_identifier)
 
 
 def _names_id(name: str) -> bool:
@@ -81,7 +85,11 @@ def _has_token(text: str, token: str) -> bool:
     start = text.find(token) if token.strip() else -1
     while start >= 0:
         before = text[max(start - 2, 0) : start]
-        if not (_JOINED_BEFORE.search(before) or _JOINED_AFTER.match(text, start + len(token))):
+        if not (
+            _JOINED_BEFORE.search(before)
+            or _THOUSANDS.match(text, start)
+            or _JOINED_AFTER.match(text, start + len(token))
+        ):
             return True
         start = text.find(token, start + 1)
     return False

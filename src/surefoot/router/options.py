@@ -71,10 +71,10 @@ ROUTER_RULES = {
 }
 APPROVE_RULES = {**MODEL_CALL_RULES, "cancel": CALL_RULES["cancel"], "deps": CALL_RULES["deps"]}
 EXECUTE_RULES = {**APPROVE_RULES, "principal": NAME, "idempotency_key": NAME}
-DISCOVER_RULES = {
+_SCOPED_RULES = {
     **APPROVE_RULES,
     "sources": _NAMES._replace(accepts=lambda value: value is None or _NAMES.accepts(value)),
-    "limit": whole(10),
 }
-SELECT_RULES = {**DISCOVER_RULES, "facts": instance(Mapping, "a mapping of names to JSON values")}
+DISCOVER_RULES = {**_SCOPED_RULES, "limit": whole(10)}
+SELECT_RULES = {**_SCOPED_RULES, "facts": instance(Mapping, "a mapping of names to JSON values")}
 REQUEST_RULES = {**SELECT_RULES, **EXECUTE_RULES}

@@ -33,6 +33,7 @@ from surefoot.errors import (
     SideEffectState,
 )
 from surefoot.messages import Attachment
+from surefoot.redaction import mask_text
 from surefoot.runtime.reporter import log
 from surefoot.stores.backend import Backend, Change, Row, Worth
 from surefoot.stores.backlog import Backlog
@@ -78,6 +79,8 @@ class Operation(msgspec.Struct, omit_defaults=True):
     attachments: tuple[Attachment, ...] = ()
     error: dict[str, Any] | None = None
     """As `AgentError.to_dict` gives it."""
+    issues: tuple[tuple[str, str, str], ...] = ()
+    """Each one's path, code and message, if its arguments were invalid."""
     updated_at: float = 0.0
     expires_at: float | None = None
     """When a proposal lapses, or a running call is overdue."""
@@ -95,6 +98,11 @@ class Operation(msgspec.Struct, omit_defaults=True):
     def id(self) -> str:
         """The same as `operation_id`."""
         return self.operation_id
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether `expires_at` has passed."""
+        return self.expires_at is not None and time() > self.expires_at
 
     @property
     def is_unresolved(self) -> bool:
@@ -190,7 +198,7 @@ class Ledger:
         """The operation in `row`, with what time and death have done to it."""
         operation = decode(row.body, Operation)
         operation.revision = row.revision
-        overdue = operation.expires_at is not None and time() > operation.expires_at
+        overdue = operation.is_overdue
         if operation.status in WAITING and overdue:
             operation.fail(ApprovalExpiredError(tool_id=operation.tool_id))
         elif operation.status in HELD and (
@@ -280,7 +288,7 @@ class Ledger:
             if approved:
                 operation.status = "approved"
             else:
-                operation.reason = reason
+                operation.reason = reason and mask_text(reason)
                 rejection = ApprovalRejectedError(tool_id=operation.tool_id, reason=reason)
                 operation.fail(rejection, "denied")
             if self.advance(operation):

@@ -176,5 +176,6 @@ class Admission:
 def _refuse_arguments(call: Call, mismatch: Mismatch) -> None:
     error = InvalidToolInputError(tool_id=call.operation.tool_id, problems=mismatch.lines())
     error.issues = mismatch.issues
+    call.operation.issues = tuple(map(attrs.astuple, mismatch.issues))
     call.advice = mismatch.reason
     call.refuse(error, "invalid_arguments")

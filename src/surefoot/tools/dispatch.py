@@ -19,7 +19,13 @@ from time import monotonic, time
 import msgspec
 
 from surefoot import events
-from surefoot.errors import AbortError, AgentError, AgentTimeoutError, CapacityExceededError
+from surefoot.errors import (
+    AbortError,
+    AgentError,
+    AgentTimeoutError,
+    ApprovalExpiredError,
+    CapacityExceededError,
+)
 from surefoot.redaction import redact
 from surefoot.runtime import NEVER, BlockingRuntime, CancelToken, Job, Runtime
 from surefoot.stores.ledger import Operation
@@ -65,10 +71,11 @@ class Dispatcher:
         give_up_at, wrote = NEVER, False
         try:
             while True:
-                for call in [each for each in running if _is_over(each)]:
-                    running.remove(call)
-                    wrote = wrote or call.operation.effect == "write"
-                    await self._finish(call, caller, None)
+                # Others may end while one is recorded, and their wake-up is spent by then.
+                while over := next(filter(_is_over, running), None):
+                    running.remove(over)
+                    wrote = wrote or over.operation.effect == "write"
+                    await self._finish(over, caller, None)
                 if waiting and any(_stops_the_rest(call, caller) for call in calls):
                     waiting.clear()
                 if not (waiting or running):
@@ -172,6 +179,9 @@ class Dispatcher:
             call.refuse(objection)
         if not call.settled and ask_again:  # an earlier write may have changed the answer
             await self._admission.authorise(call, caller)
+        if call.operation.status == "approved" and call.operation.is_overdue:
+            call.operation.stage = "approval"
+            call.refuse(ApprovalExpiredError(tool_id=call.operation.tool_id))
         if call.settled and call.operation.status != "pending_approval":
             await self._admission.record_refusal(call, caller)
 

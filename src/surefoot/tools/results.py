@@ -208,7 +208,7 @@ def result_of(
     if status == "needs_input":
         return NeedsInput(**common, question=error.what_happened)
     if status == "invalid_arguments":
-        return InvalidArguments(**common, issues=getattr(error, "issues", None) or ())
+        return InvalidArguments(**common, issues=tuple(Issue(*each) for each in op.issues))
     kind: Any = _PLAIN.get(status, Failed)  # type: ignore[call-overload]
     unexecuted: ExecutionResult = kind(**common)
     return unexecuted

@@ -50,6 +50,10 @@ BOUNDS = {
     "multiple_of": "multipleOf",
 }
 _SIZED = {"string": "Length", "array": "Items", "object": "Properties"}
+_PYDANTIC_ONLY = (
+    *("decimal_places", "max_digits", "path_type", "uuid_version"),
+    *("strip_whitespace", "to_lower", "to_upper", "ascii_only"),
+)
 
 
 class Field(NamedTuple):
@@ -72,19 +76,31 @@ def is_union(hint: Any) -> bool:
     return get_origin(hint) in (Union, types.UnionType)
 
 
+def is_named_tuple(hint: Any) -> bool:
+    """Whether `hint` is a `NamedTuple`, which has fields but is written as an array."""
+    kind = get_origin(hint) or hint
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
 def unaliased(hint: Any) -> Any:
     """What a `NewType` or a `type` statement stands for."""
-    return getattr(hint, "__supertype__", None) or getattr(hint, "__value__", hint)
+    if get_origin(hint) is Annotated:  # it passes on the attributes of its type, without the marks
+        return hint
+    value = getattr(hint, "__supertype__", None) or getattr(hint, "__value__", hint)
+    if value is hint or not get_args(hint):
+        return value
+    return _bind(value, dict(zip(hint.__type_params__, get_args(hint), strict=False)))
 
 
 def fields_of(hint: Any) -> list[Field] | None:
-    """The fields of an attrs class, dataclass, Struct or `TypedDict`; `None` for other types."""
+    """The fields of an attrs class, dataclass, Struct, `TypedDict` or `NamedTuple`, else `None`."""
     kind = get_origin(hint) or hint
     if not isinstance(kind, type):
         return None
     keyed = issubclass(kind, dict) and hasattr(kind, "__required_keys__")
     if not (
         keyed
+        or is_named_tuple(kind)
         or attrs.has(kind)
         or dataclasses.is_dataclass(kind)
         or issubclass(kind, msgspec.Struct)
@@ -191,11 +207,15 @@ class _Writer:
         return {"anyOf": [each for group in flat for each in group]}
 
     def describe_container(self, origin: type, arguments: tuple[Any, ...]) -> Schema:
+        hash(arguments)  # cattrs will, so an unhashable mark is refused now and not at each call
         if issubclass(origin, abc.Mapping):
-            schema = {"type": "object", "additionalProperties": self.describe(arguments[1])}
-            names = self.describe(arguments[0])
-            if names.get("type") == "integer":
-                names = {"pattern": "^-?[0-9]+$"}
+            key, value = (*arguments, int)[:2]  # a Counter names only its keys
+            schema = {"type": "object", "additionalProperties": self.describe(value)}
+            names = self.describe(key)
+            if names == _SIMPLE[int]:  # one spelling each, or "1" and "01" would become one key
+                names = {"pattern": "^(0|-?[1-9][0-9]*)$"}
+            elif names.get("type", "string") != "string":
+                raise TypeError("a mapping's keys must be strings or plain integers")
             return schema if names in ({}, _SIMPLE[str]) else {**schema, "propertyNames": names}
         if origin is tuple and arguments[-1] is not ...:
             items = [self.describe(each) for each in arguments]
@@ -213,6 +233,10 @@ class _Writer:
             schema = self.describe(unaliased(hint))
         else:
             schema = self.describe_fields(fields)
+            if is_named_tuple(hint):
+                items = [{**each, "title": name} for name, each in schema["properties"].items()]
+                sizes = {"minItems": len(schema["required"]), "maxItems": len(items)}
+                schema = {"type": "array", "prefixItems": items, **sizes}
             text = vars(get_origin(hint) or hint).get("__doc__")
             if text and not text.startswith(f"{hint.__name__}("):  # a dataclass makes one up
                 schema["description"] = inspect.cleandoc(text)
@@ -270,6 +294,9 @@ def _constrained(schema: Schema, marks: Iterable[Any]) -> Schema:
     for mark in marks_of(marks):
         if hasattr(mark, "func"):  # its author counts on a check that would never run
             raise TypeError("a validator function runs only inside a Pydantic model")
+        for name in _PYDANTIC_ONLY:
+            if (setting := getattr(mark, name, None)) is not None and setting is not False:
+                raise TypeError(f"{name} works only inside a Pydantic model")
         if description := mark if isinstance(mark, str) else getattr(mark, "description", None):
             schema["description"] = description
         for target in targets:
@@ -287,6 +314,11 @@ def _apply(mark: Any, target: Schema) -> None:
             target[keyword] = bound if isinstance(bound, int) else float(bound)
     for name in ("min", "max"):
         if (size := getattr(mark, f"{name}_length", None)) is not None:
+            if "contentEncoding" in target:
+                raise TypeError("a length would count the base64 of its bytes")
             target[name + _SIZED.get(target.get("type", ""), "Length")] = size
+    zoned = getattr(mark, "tz", None)
+    if zoned is not None and not (zoned is True and target.get("format") == "date-time"):
+        raise TypeError("tz cannot be chosen: a datetime needs an offset, and a time may have one")
     if (pattern := getattr(mark, "pattern", None)) is not None:
         target["pattern"] = getattr(pattern, "pattern", pattern)

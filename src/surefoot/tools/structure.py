@@ -9,14 +9,24 @@ import datetime
 import decimal
 import operator
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_origin
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
 from surefoot.redaction import describe, mask_text
-from surefoot.tools.schema import BOUNDS, fields_of, is_pydantic, is_union, marks_of, schema_of
+from surefoot.tools.schema import (
+    BOUNDS,
+    fields_of,
+    is_named_tuple,
+    is_pydantic,
+    is_union,
+    marks_of,
+    schema_of,
+    unaliased,
+)
 from surefoot.tools.validation import Issue, Mismatch, Validator, issue_at
 
 if TYPE_CHECKING:
@@ -26,6 +36,7 @@ _Hook = Callable[[Any, Any], Any]
 _Path = tuple[str | int, ...]
 _BY_MSGSPEC = (
     bytes,
+    bytearray,
     datetime.date,
     datetime.datetime,
     datetime.time,
@@ -78,6 +89,15 @@ def _decimal(data: Any, _: Any) -> decimal.Decimal:
     return value
 
 
+def _literal(data: Any, hint: Any) -> Any:
+    # The member itself, so that 1.0 becomes 1; and True is not 1.
+    for member in get_args(hint):
+        value = getattr(member, "value", member)
+        if value == data and isinstance(value, bool) == isinstance(data, bool):
+            return member
+    raise ValueError("it is not one of the allowed values")
+
+
 def _within_bounds(data: Any, hint: Any) -> Any:
     inner, *marks = get_args(hint)
     value = _structure(data, inner)
@@ -96,7 +116,7 @@ class _OutOfBounds(Exception):
 
 
 class _FieldFault(Exception):
-    def __init__(self, name: str, fault: Exception) -> None:
+    def __init__(self, name: str | int, fault: Exception) -> None:
         self.name, self.fault = name, fault
 
 
@@ -120,6 +140,10 @@ def _refused(path: _Path) -> Issue:
     return issue_at(path, "validator", "the value was refused by its type's own check")
 
 
+def _is_of(origin: object, hint: object) -> bool:
+    return get_origin(hint) is origin
+
+
 def _is_open(hint: object) -> bool:
     return hint is object or isinstance(hint, TypeVar)
 
@@ -133,10 +157,17 @@ def _converter() -> cattrs.Converter:
         converter.register_structure_hook(kind, msgspec.convert)
     converter.register_structure_hook_func(lambda hint: hint is int, _whole)
     converter.register_structure_hook(decimal.Decimal, _decimal)
-    converter.register_structure_hook_func(
-        lambda hint: get_origin(hint) is Annotated, _within_bounds
-    )
+    converter.register_structure_hook_func(partial(_is_of, Annotated), _within_bounds)
     converter.register_structure_hook_func(_is_open, lambda data, _: data)
+    converter.register_structure_hook_func(partial(_is_of, Literal), _literal)
+    converter.register_structure_hook_func(
+        lambda hint: unaliased(hint) is not hint,
+        lambda data, hint: _structure(data, unaliased(hint)),
+    )
+    converter.register_structure_hook_func(
+        partial(_is_of, Collection),
+        lambda data, hint: _structure(data, GenericAlias(list, get_args(hint))),
+    )
     converter.register_structure_hook_func(
         is_pydantic, lambda data, model: model.model_validate_json(msgspec.json.encode(data))
     )
@@ -153,14 +184,17 @@ def _class_hook(hint: Any) -> _Hook:
     if issubclass(kind, msgspec.Struct):  # its fields may be renamed, and its tag is no argument
         names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
 
-    def hook(data: dict[str, Any], _: Any) -> Any:
+    by_place = is_named_tuple(kind)
+
+    def hook(data: Any, _: Any) -> Any:
         values = {}
-        for name, item in data.items():
+        items = zip(hints, data, strict=False) if by_place else data.items()
+        for place, (name, item) in enumerate(items):
             try:
                 if name in names:
                     values[names[name]] = _structure(item, hints[name])
             except Exception as fault:
-                raise _FieldFault(name, fault) from None
+                raise _FieldFault(place if by_place else name, fault) from None
         return kind(**values)
 
     return hook

@@ -14,6 +14,8 @@ from typing_extensions import ParamSpec, TypeVar
 
 from surefoot.errors import AgentError, UnsupportedSchemaError
 from surefoot.errors.options import bad_option
+from surefoot.providers.contract import ToolSpec
+from surefoot.providers.dialects.schemas import tool_schema
 from surefoot.stores.ledger import Effect
 from surefoot.stores.records import digest
 from surefoot.tools.context import ToolContext
@@ -145,7 +147,14 @@ class Tool(Generic[P, R]):
             own_copy = None
         if not isinstance(own_copy, dict):
             raise bad_option(f"{name}.schema", "a JSON Schema, as a dict")
-        return Tool(name, description, own_copy, handler, options)
+        made: Tool = Tool(name, description, own_copy, handler, options)
+        if isinstance(parameters := own_copy.get("properties"), dict):
+            made._check_grounded(parameters)
+        return made
+
+    def _check_grounded(self, parameters: Mapping[str, Any]) -> None:
+        if not set(self.grounded) <= parameters.keys():
+            raise bad_option(f"{self.name}.grounded", "a list of this tool's parameter names")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function itself, with no validation, policy or record."""
@@ -189,7 +198,10 @@ class Tool(Generic[P, R]):
     def _validator(self) -> Validator:
         if self.schema.get("type", "object") not in ("object", ["object"]):
             raise UnsupportedSchemaError(tool_id=self.id, reason="its root is not an object")
-        return Validator(self.schema, self.id)
+        validator = Validator(self.schema, self.id)
+        if self._signature is None:  # or it would fail every model request that it is part of
+            tool_schema(ToolSpec(self.id, self.description, self.schema))
+        return validator
 
     @cached_property
     def _enforceable(self) -> bool:
@@ -247,8 +259,7 @@ def _from_function(
         text = signature.description if description is None else description
         made: Tool[P, R] = Tool(name, text, schema, function, options)
         made._signature = signature
-        if not set(made.grounded) <= schema["properties"].keys():
-            raise bad_option(f"{name}.grounded", "a list of this tool's parameter names")
+        made._check_grounded(schema["properties"])
         update_wrapper(made, function, updated=())
         return made
     raise bad_option(name, f"a function whose parameters have JSON types, but {problem}")
