@@ -29,6 +29,7 @@ from surefoot import (
     RequireApproval,
     Router,
     TimedOut,
+    ToolCall,
     ToolContext,
     Toolset,
     tool,
@@ -61,7 +62,7 @@ def policy(action: Action) -> Allow | Deny | RequireApproval:
     return Allow()
 
 
-def open_desk(model, path: Path) -> Router:
+def open_desk(model: ScriptedModel | str, path: Path) -> Router:
     tools = [Toolset("billing", [refund])]
     return Router(model=model, tools=tools, policy=policy, store=SQLiteStore(path))
 
@@ -93,7 +94,7 @@ def show(what: str, outcome: ExecutionResult) -> None:
     print(f"{outcome.status:<18}{outcome.side_effect_state:<13}{what} -> {answer(outcome)}")
 
 
-def refunds(order_id: str, cents: int):
+def refunds(order_id: str, cents: int) -> ToolCall:
     return call("billing.refund", order_id=order_id, cents=cents)
 
 
@@ -127,9 +128,10 @@ def main() -> None:
             show("A manager approves", desk.approve(proposal.id, by="dana"))
 
         for operation in desk.unresolved():
-            state = "completed" if operation.id in bank else "not_started"
-            desk.reconcile(operation.id, state=state, by="dana")
-            print(f"The bank says that the refund on {operation.arguments['order_id']} is {state}")
+            paid = operation.id in bank
+            known = desk.reconcile(operation.id, state="completed" if paid else "not_started")
+            order, state = known.arguments["order_id"], known.side_effect_state
+            print(f"The bank says that the refund on {order} is {state}")
 
     print(f"Paid out {sum(bank.values())} cents in {len(bank)} refunds")
 

@@ -49,6 +49,7 @@ STARTED = [
     ("executed", "run", None, "completed", "The tool returned."),
     ("executed", "record", None, "completed", "The tool returned; the store will be told later."),
     ("failed", "record", "limit_exceeded", "completed", "The result is over `max_result_bytes`."),
+    ("failed", "run", "limit_exceeded", "unknown", "A returned iterator was too long to finish."),
     ("failed", "run", "tool_execution_error", "unknown", "The tool crashed."),
     ("cancelled", "run", "aborted", "unknown", "Cancelled while the handler ran."),
     ("timed_out", "run", "deadline_exceeded", "unknown", "`timeout` passed while the handler ran."),

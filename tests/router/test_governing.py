@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 import time
 from decimal import Decimal
 
@@ -96,6 +97,7 @@ class TestApprovals:
         other = desk.asking(store=store)
         assert other.pending() == other.pending(principal="ann") == [proposal]
         assert other.pending(principal="bob") == []
+        assert json.loads(json.dumps(proposal.to_dict()))["arguments"] == ORDER
         proposal.arguments["cents"] = 10**6
         first = other.approve(proposal.id, by="dana", deps="db")
         assert (first.result, first.replayed) == ("Refunded 1042", False)
@@ -258,6 +260,22 @@ class TestKeys:
         assert (len(desk.paid), router.unresolved()) == (runs, [])
         with pytest.raises(ConflictError):
             router.reconcile(lost.operation_id, state="completed" if runs == 2 else "not_started")
+
+    def test_the_host_can_free_the_key_of_a_tool_that_raised_but_not_of_one_that_returned(
+        self, desk
+    ):
+        router = desk.router(store=MemoryStore(), secrets={})
+        desk.then = lambda ctx: ctx.secret("KEY")
+        failed = router.execute("refund", ORDER, idempotency_key="k")
+        freed = router.reconcile(failed.operation_id, state="not_started")
+        assert (freed.error["code"], freed.side_effect_state) == ("missing_secret", "not_started")
+        desk.then = lambda ctx: None
+        executed = router.execute("refund", ORDER, idempotency_key="k")
+        assert (executed.status, executed.replayed) == ("executed", False)
+        too_large = desk.router(store=router.store, max_result_bytes=1).execute("refund", ORDER)
+        for ran in (executed, too_large):
+            with pytest.raises(ConflictError):
+                router.reconcile(ran.operation_id, state="not_started")
 
     def test_a_handler_that_ends_late_gives_the_repeat_its_result(self, desk):
         router, release = desk.router(store=MemoryStore()), CancelToken()

@@ -1,5 +1,6 @@
 """Every row of docs/router-outcomes.md, really produced."""
 
+import itertools
 import re
 import socket
 import ssl
@@ -195,6 +196,13 @@ class Scenes(Desk):
 
     def record_limit_exceeded(self):
         return self.run(options={"max_result_bytes": 5})
+
+    def run_limit_exceeded(self):
+        def endless():
+            self.paid.append(None)
+            return itertools.count()
+
+        return self.router(tools=[endless], max_result_bytes=100).execute("endless")
 
     def run_tool_execution_error(self):
         return self.run(lambda ctx: 1 / 0)

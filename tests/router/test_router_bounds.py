@@ -10,6 +10,7 @@ from support import eventually, every_view, in_thread
 from surefoot import (
     CancelToken,
     CleanupFailedError,
+    ConfigurationError,
     Deny,
     RouterConfigError,
     Selection,
@@ -18,7 +19,7 @@ from surefoot import (
     tool,
 )
 from surefoot.stores import MemoryStore
-from surefoot.testing import call
+from surefoot.testing import ScriptedModel, call
 
 ORDER = {"order_id": "1042"}
 VALUE = "private-value"
@@ -198,6 +199,25 @@ def test_a_bad_call_raises_and_does_nothing(desk, misuse, path):
     with pytest.raises(RouterConfigError) as raised:
         misuse(router)
     assert (raised.value.path, router.store.operations()) == (path, [])
+
+
+@pytest.mark.parametrize(
+    ("misuse", "advice"),
+    [
+        (lambda client: client.router(max_tokens=5), '"max_output_tokens"'),
+        (lambda client: client.agent(system_prompt=""), '"instructions"'),
+        (lambda client: client.agent(session_id="s"), "not to the constructor"),
+        (lambda client: client.router().execute("a", tools=[]), "given to the constructor"),
+        (
+            lambda client: client.router().approve("a", by="b", max_wait=1),
+            "given to the constructor",
+        ),
+        (lambda client: tool("refund"), "name="),
+    ],
+)
+def test_a_likely_slip_is_told_its_fix(client, misuse, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        misuse(client)
 
 
 def test_call_needs_a_model(client):

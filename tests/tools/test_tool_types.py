@@ -217,10 +217,18 @@ def test_nothing_is_coerced(client, hint, sent, path, code):
     assert [(issue.path, issue.code) for issue in outcome.issues] == [(f"value{path}", code)]
 
 
+def test_a_naive_datetime_is_told_what_it_lacks(client):
+    outcome = client.router(tools=[taking(dt.datetime)]).execute(
+        "take", {"value": "2027-01-31T09:30:00"}
+    )
+    assert "with an offset" in outcome.issues[0].message
+
+
 @pytest.mark.parametrize(
     ("hint", "why"),
     [
         (complex, "not JSON data"),
+        ({"a": int}, "not a type"),
         (list[Callable], "not JSON data"),
         (Line | Twin, "same fields"),
         (dict[float, int], "keys"),

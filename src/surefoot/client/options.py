@@ -164,19 +164,38 @@ CALL_RULES: dict[str, Rule] = {
     "deps": Rule(None, lambda value: True, "anything"),
     "principal": NAME,
 }
+# Only for advice on an option that is in the wrong place, or has another library's name.
+_PER_CALL = (*CALL_RULES, "session_id", "history", "run_id", "idempotency_key", "facts", "sources")
+_PER_CLIENT = ("name", "instructions", "embedder", "shortlist")
+_KNOWN_ELSEWHERE_AS = {
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "system": "instructions",
+    "system_prompt": "instructions",
+}
 
 
 def check(given: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
     """Raise for the first option that is unknown or breaks its rule."""
     for name, value in given.items():
         if (rule := rules.get(name)) is None:
-            import difflib
-
-            nearest = difflib.get_close_matches(name, rules, 1, cutoff=0.7)
-            advice = f'spelled "{nearest[0]}"' if nearest else f"one of {', '.join(sorted(rules))}"
-            raise bad_option(name, advice)
+            raise bad_option(name, _advice(name, rules))
         if not rule.accepts(value):
             raise bad_option(name, rule.expected)
+
+
+def _advice(name: str, rules: Mapping[str, Rule]) -> str:
+    import difflib
+
+    name = _KNOWN_ELSEWHERE_AS.get(name, name)
+    if name in rules:
+        return f'spelled "{name}"'
+    if "tools" in rules and name in _PER_CALL:
+        return "given to a run or call, not to the constructor"
+    if "tools" not in rules and (name in CLIENT_RULES or name in _PER_CLIENT):
+        return "given to the constructor, not to a run or call"
+    nearest = difflib.get_close_matches(name, rules, 1, cutoff=0.7)
+    return f'spelled "{nearest[0]}"' if nearest else f"one of {', '.join(sorted(rules))}"
 
 
 def _as_model(value: Any) -> Model:

@@ -190,7 +190,10 @@ class Ledger:
         """Like `get`, but raises if there is none."""
         if (operation := self.get(operation_id)) is None:
             raise NotFoundError(
-                resource="Operation", identifier=operation_id, side_effect_state="not_started"
+                resource="Operation",
+                identifier=operation_id,
+                hint="Check the id, and that this client has the store= that the call was made on.",
+                side_effect_state="not_started",
             )
         return operation
 
@@ -296,9 +299,20 @@ class Ledger:
         return operation
 
     def reconcile(self, operation_id: str, state: SideEffectState, by: str | None) -> Operation:
-        """Record what the host found out about an operation whose effect was unknown."""
+        """Record what the host found out about an operation whose effect was unknown.
+
+        A tool that raised counts as `completed` on its own word, which the host may overrule.
+        """
         while True:
             operation = self.require(operation_id)
+            raised = (operation.status, operation.stage) == ("failed", "run")
+            if (
+                raised
+                and operation.side_effect_state == "completed"
+                and not operation.reconciled_at
+            ):
+                operation.side_effect_state = state
+                operation.error = {**(operation.error or {}), "side_effect_state": state}
             known = operation.status if operation.status in HELD + WAITING else None
             if known or operation.side_effect_state not in ("unknown", state):
                 raise ConflictError(

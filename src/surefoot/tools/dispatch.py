@@ -3,7 +3,8 @@
 Rules:
 - Unless it is a read, a handler starts only after the ledger holds its intent.
 - Of the calls given together, writes run one at a time and in order; the others run at once.
-- A handler that is given up on is `unknown`. If it ends later, the ledger gets the truth.
+- A handler that is given up on is `unknown`. If it ends later, the ledger gets the truth. Until
+  then, if it is a write, the writes given after it are refused.
 - When the caller is stopped, calls that have not started are left unsettled.
 """
 
@@ -25,6 +26,7 @@ from surefoot.errors import (
     AgentTimeoutError,
     ApprovalExpiredError,
     CapacityExceededError,
+    NeverStartedError,
 )
 from surefoot.redaction import redact
 from surefoot.runtime import NEVER, BlockingRuntime, CancelToken, Job, Runtime
@@ -32,6 +34,7 @@ from surefoot.stores.ledger import Operation
 from surefoot.tools.admission import Admission
 from surefoot.tools.call import Call, Caller, new_id
 from surefoot.tools.context import Secrets, ToolContext
+from surefoot.tools.lazy import finished, finished_async
 from surefoot.tools.outcome import conclude, passes_through
 from surefoot.tools.slots import Slots
 
@@ -68,13 +71,15 @@ class Dispatcher:
             else:
                 waiting.append(call)
         running: list[Call] = []
-        give_up_at, wrote = NEVER, False
+        wrote: list[Call] = []
+        give_up_at = NEVER
         try:
             while True:
                 # Others may end while one is recorded, and their wake-up is spent by then.
                 while over := next(filter(_is_over, running), None):
                     running.remove(over)
-                    wrote = wrote or over.operation.effect == "write"
+                    if over.operation.effect == "write":
+                        wrote.append(over)
                     await self._finish(over, caller, None)
                 if waiting and any(_stops_the_rest(call, caller) for call in calls):
                     waiting.clear()
@@ -86,7 +91,7 @@ class Dispatcher:
                 elif self._slots is None or self._slots.take(runtime.wake):
                     give_up_at = NEVER
                     waiting.remove(due)
-                    await self._start(due, caller, running, ask_again=wrote)
+                    await self._start(due, caller, running, wrote)
                 elif monotonic() < (give_up_at := min(give_up_at, monotonic() + self._max_wait)):
                     due.operation.stage = "run"
                     await runtime.wait(min((give_up_at, *(each.until for each in running))))
@@ -94,7 +99,9 @@ class Dispatcher:
                     self._slots.leave(runtime.wake)
                     waiting.remove(due)
                     await self._turn_away(due, caller)
-        except BaseException:
+        except BaseException as raised:
+            if isinstance(raised, KeyboardInterrupt):
+                await self._pick_up([each for each in calls if each not in running], caller)
             for call in running:
                 _signal(call)
             for call in running:
@@ -103,6 +110,22 @@ class Dispatcher:
         finally:
             if self._slots is not None:
                 self._slots.leave(runtime.wake)
+
+    async def _pick_up(self, calls: list[Call], caller: Caller) -> None:
+        """Ctrl-C can land between any two steps, and must leave no operation `running`."""
+        for call in calls:
+            if not (call.is_own and (call.started or call.operation.status == "running")):
+                continue
+            if call.started and not call.settled:
+                _signal(call)
+                _cut_off(call, AbortError())
+                if call.job is not None and call in _running_writes:
+                    call.job.when_done(partial(self._record_late, call, caller))
+            elif not call.settled:
+                call.refuse(AbortError())
+            caller.observe(call)
+            ended = call.operation if call.started else _taken_back(call)
+            await caller.stored(caller.ledger.record, ended)
 
     async def _turn_away(self, call: Call, caller: Caller) -> None:
         call.operation.stage = "run"
@@ -121,7 +144,7 @@ class Dispatcher:
             self._slots.give_back()
 
     async def _start(
-        self, call: Call, caller: Caller, running: list[Call], ask_again: bool
+        self, call: Call, caller: Caller, running: list[Call], wrote: list[Call]
     ) -> None:
         operation, tool, runtime = call.operation, call.tool, caller.runtime
         assert tool is not None
@@ -129,7 +152,7 @@ class Dispatcher:
             if caller.reporter.active:
                 _report_start(call, caller)
                 await runtime.flush()
-            await self._last_checks(call, caller, ask_again and operation.effect == "write")
+            await self._last_checks(call, caller, wrote if operation.effect == "write" else [])
             seconds = None if tool._delegates else tool.timeout or caller.tool_timeout
             if not call.settled:
                 runtime.check()
@@ -154,7 +177,8 @@ class Dispatcher:
             caller.observe(call)
             try:
                 runtime.check()
-                handler = tool._bind(call.values, context)
+                finish = finished_async if tool._is_async else finished
+                handler = partial(finish, tool._bind(call.values, context), self._max_result_bytes)
                 with caller.reporter.around_tool(operation.operation_id):
                     call.job = runtime.start(handler, is_async=tool._is_async, inline=tool.inline)
             except AgentError as error:
@@ -169,7 +193,7 @@ class Dispatcher:
             if call.job is None:
                 self._let_go(call)
 
-    async def _last_checks(self, call: Call, caller: Caller, ask_again: bool) -> None:
+    async def _last_checks(self, call: Call, caller: Caller, wrote: list[Call]) -> None:
         """Time has passed since admission, and the caller's other calls may have run."""
         assert call.tool is not None
         if self._admission.catalogue.sources:
@@ -177,7 +201,10 @@ class Dispatcher:
         if not call.settled and (objection := await caller.objection(call)) is not None:
             call.operation.stage = "run"
             call.refuse(objection)
-        if not call.settled and ask_again:  # an earlier write may have changed the answer
+        if wrote and not call.settled and any(each.job and not each.job.done for each in wrote):
+            call.operation.stage = "run"
+            call.refuse(NeverStartedError(tool_id=call.operation.tool_id))
+        if wrote and not call.settled:  # an earlier write may have changed the answer
             await self._admission.authorise(call, caller)
         if call.operation.status == "approved" and call.operation.is_overdue:
             call.operation.stage = "approval"

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import re
+from collections import deque
+from collections.abc import MappingView
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,7 +16,7 @@ import msgspec
 from surefoot.errors import LimitExceededError, ModuleError, ToolExecutionError
 from surefoot.errors.foreign import adopt, caused_by
 from surefoot.messages import Attachment
-from surefoot.redaction import describe, holds_secret, mask, mask_text, redact_text
+from surefoot.redaction import describe, mask, mask_text, redact_text
 from surefoot.runtime import Job
 from surefoot.runtime.reporter import log
 from surefoot.stores.records import encode
@@ -25,6 +30,17 @@ _LOST_CONTACT = re.compile(
     "|OperationalError|InterfaceError|IncompleteRead|ChunkedEncoding|PayloadError|SSL|URLError"
     "|gaierror|RpcError|ClientOSError|BrokenResource|EndOfStream|EOFError|Cancelled|AbortError"
 )
+_UNREACHABLE = (
+    errno.EHOSTUNREACH,
+    errno.EHOSTDOWN,
+    errno.ENETUNREACH,
+    errno.ENETDOWN,
+    errno.ENETRESET,
+    errno.ENOTCONN,
+)
+_STATUS_PLACES = tuple(
+    map(attrgetter, ("response.status_code", "status_code", "http_status", "status", "code"))
+)
 _HEADROOM = 300
 
 
@@ -33,10 +49,13 @@ def _lenient(value: Any) -> Any:
     try:
         return plain(value)
     except NotImplementedError:
-        return describe(value, str)
+        if isinstance(value, MappingView | deque):
+            return list(value)  # type: ignore[arg-type]
+        is_row = hasattr(type(value), "keys") and hasattr(type(value), "__getitem__")
+        return dict(value) if is_row else describe(value, str)
 
 
-_encode_result = msgspec.json.Encoder(enc_hook=_lenient).encode
+_encode = msgspec.json.Encoder(enc_hook=_lenient).encode
 
 
 def conclude(call: Call, job: Job, max_result_bytes: int) -> None:
@@ -51,7 +70,7 @@ def _returned(call: Call, result: Any, limit: int) -> None:
     operation = call.operation
     result, remark = result if isinstance(result, Remarked) else (result, "")
     data, attachments = _split_attachments(result)
-    encoded = _encoded(data)
+    encoded = encode_result(data)
     if len(encoded) + sum(len(each.data or b"") for each in attachments) > limit:
         operation.stage = "record"
         return call.fail(
@@ -63,10 +82,7 @@ def _returned(call: Call, result: Any, limit: int) -> None:
                 side_effect_state="completed",
             )
         )
-    text = data if isinstance(data, str) else encoded.decode()
-    if holds_secret(encoded):
-        text = mask_text(text)
-        encoded = encode(mask(msgspec.json.decode(encoded)))
+    text, encoded = _masked(data, encoded)
     if remark:
         text = f"{text}\n{mask_text(remark[:limit])}"
     operation.status, operation.side_effect_state = "executed", "completed"
@@ -76,10 +92,22 @@ def _returned(call: Call, result: Any, limit: int) -> None:
     return None
 
 
-def _encoded(data: Any) -> bytes:
+def _masked(data: Any, encoded: bytes) -> tuple[str, bytes]:
+    """A result as a model reads it and as it is stored, after one search for secrets."""
+    unmasked = data if isinstance(data, str) else encoded.decode()
+    if (text := mask_text(unmasked)) != unmasked:
+        encoded = encode(text if unmasked is data else mask(msgspec.json.decode(encoded)))
+    return text, encoded
+
+
+def encode_result(data: Any) -> bytes:
+    """`data` as JSON, whatever it is."""
     try:
-        encoded = _encode_result(data)
-        if encoded.count(b"[") + encoded.count(b"{") > _HEADROOM:
+        encoded = _encode(data)
+        may_be_deep = len(encoded) > _HEADROOM and not isinstance(data, str)
+        if may_be_deep and (
+            encoded.count(b"{") > _HEADROOM / 2 or encoded.count(b"[") > _HEADROOM / 2
+        ):
             # What only just fits on the stack here could not be read back from the store.
             msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM, type=msgspec.Raw)
         return encoded
@@ -90,10 +118,7 @@ def _encoded(data: Any) -> bytes:
 def as_data(result: Any) -> tuple[bytes, tuple[Attachment, ...]]:
     """A result as masked JSON, and its attachments."""
     data, attachments = _split_attachments(result)
-    encoded = _encoded(data)
-    if holds_secret(encoded):
-        encoded = encode(mask(msgspec.json.decode(encoded)))
-    return encoded, attachments
+    return _masked(data, encode_result(data))[1], attachments
 
 
 def _split_attachments(result: Any) -> tuple[Any, tuple[Attachment, ...]]:
@@ -134,11 +159,23 @@ def _lost_contact(raised: BaseException) -> bool:
         if id(error := waiting.pop()) in seen:
             continue
         seen.add(id(error))
-        if any(_LOST_CONTACT.search(kind.__name__) for kind in type(error).__mro__):
+        named = any(_LOST_CONTACT.search(kind.__name__) for kind in type(error).__mro__)
+        if named or _says_unanswered(error):
             return True
         waiting.extend(filter(None, (error.__cause__, error.__context__)))
         if isinstance(error, BaseExceptionGroup):
             waiting.extend(error.exceptions)
+    return False
+
+
+def _says_unanswered(error: BaseException) -> bool:
+    """Whether it holds a network's error number, or an HTTP status that leaves the effect open."""
+    if isinstance(error, OSError) and error.errno in _UNREACHABLE:
+        return True
+    for place in _STATUS_PLACES:
+        with suppress(Exception):  # they are another library's properties
+            if (status := place(error)) == 408 or 500 <= status < 600:
+                return True
     return False
 
 

@@ -26,6 +26,10 @@ class Proposal:
     run_id: str | None
     """The agent run to resume once it is decided."""
 
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data to show to whoever decides. It holds the arguments, so it is not for logs."""
+        return attrs.asdict(self)
+
 
 def proposal_of(operation: Operation) -> Proposal:
     """The proposal that a waiting operation stands for."""

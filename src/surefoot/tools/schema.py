@@ -172,6 +172,8 @@ class _Writer:
 
     def describe(self, hint: Any) -> Schema:
         origin, arguments = get_origin(hint), get_args(hint)
+        if isinstance(hint, dict | list | set):
+            raise TypeError(f"a {type(hint).__name__} is a value, not a type such as a dataclass")
         if origin is None and hint in _SIMPLE:
             return dict(_SIMPLE[hint])
         if origin is Annotated:

@@ -242,6 +242,8 @@ def _from_function(
     options: ToolOptions,
     local_names: dict[str, Any] | None = None,
 ) -> Tool[P, R]:
+    if isinstance(function, str):
+        raise bad_option("tool", 'a function; give a name as @tool(name="...")')
     if not callable(function) or isinstance(function, Tool):
         raise bad_option("tool", "a function that is not a tool yet")
     if (inner := _tool_inside(function)) is not None:

@@ -116,6 +116,8 @@ def _issues(error: Any) -> Iterator[Issue]:
         alternatives = [each for each in error.kind.context if not is_guard(each)]
         for fault in min(alternatives, key=distance, default=()):
             yield from _issues(fault)
+    elif code == "format" and error.kind.value == "date-time":
+        yield issue_at(path, code, f"{error.message} with an offset, such as 2027-01-31T09:30:00Z")
     else:
         yield issue_at(path, code, error.message)
 
