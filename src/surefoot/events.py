@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import attrs
 
@@ -17,19 +17,16 @@ from surefoot.messages import Usage
 
 
 @attrs.frozen
-class Event:
-    """Something that happened in one run, or in one router call."""
-
-    type: ClassVar[str]
+class _Event:
     run_id: str
     """The run's id, or the router call's `operation_id`."""
 
 
 @attrs.frozen
-class RunStart(Event):
+class RunStart(_Event):
     """A run began or was resumed."""
 
-    type: ClassVar[str] = "run.start"
+    type: ClassVar[Literal["run.start"]] = "run.start"
     agent: str
     model_id: str
     resumed: bool = False
@@ -41,20 +38,20 @@ class RunStart(Event):
 
 
 @attrs.frozen
-class ModelRequested(Event):
+class ModelRequested(_Event):
     """An attempt at a model call began."""
 
-    type: ClassVar[str] = "model.request"
+    type: ClassVar[Literal["model.request"]] = "model.request"
     provider: str
     model_id: str
     attempt: int
 
 
 @attrs.frozen
-class ModelResponded(Event):
+class ModelResponded(_Event):
     """A model gave a whole reply."""
 
-    type: ClassVar[str] = "model.response"
+    type: ClassVar[Literal["model.response"]] = "model.response"
     provider: str
     model_id: str
     text: str
@@ -64,20 +61,20 @@ class ModelResponded(Event):
 
 
 @attrs.frozen
-class ModelFailed(Event):
+class ModelFailed(_Event):
     """An attempt failed. A retry, a fallback or the run's error follows."""
 
-    type: ClassVar[str] = "model.error"
+    type: ClassVar[Literal["model.error"]] = "model.error"
     provider: str
     model_id: str
     error: AgentError
 
 
 @attrs.frozen
-class ModelRetry(Event):
+class ModelRetry(_Event):
     """The same model will be tried again after `delay` seconds."""
 
-    type: ClassVar[str] = "model.retry"
+    type: ClassVar[Literal["model.retry"]] = "model.retry"
     model_id: str
     attempt: int
     """The attempt that failed."""
@@ -87,43 +84,43 @@ class ModelRetry(Event):
 
 
 @attrs.frozen
-class ModelFallback(Event):
+class ModelFallback(_Event):
     """A model is spent, and `model_id` is tried next."""
 
-    type: ClassVar[str] = "model.fallback"
+    type: ClassVar[Literal["model.fallback"]] = "model.fallback"
     model_id: str
     failed_model_id: str
     error: AgentError
 
 
 @attrs.frozen
-class TextDelta(Event):
+class TextDelta(_Event):
     """A piece of the reply."""
 
-    type: ClassVar[str] = "text.delta"
+    type: ClassVar[Literal["text.delta"]] = "text.delta"
     text: str
 
 
 @attrs.frozen
-class ReasoningDelta(Event):
+class ReasoningDelta(_Event):
     """A piece of the model's visible reasoning."""
 
-    type: ClassVar[str] = "reasoning.delta"
+    type: ClassVar[Literal["reasoning.delta"]] = "reasoning.delta"
     text: str
 
 
 @attrs.frozen
-class TextDiscard(Event):
+class TextDiscard(_Event):
     """Throw away this reply's text so far: it is being asked for again."""
 
-    type: ClassVar[str] = "text.discard"
+    type: ClassVar[Literal["text.discard"]] = "text.discard"
 
 
 @attrs.frozen
-class ToolStart(Event):
+class ToolStart(_Event):
     """A tool call is about to run, or to be refused."""
 
-    type: ClassVar[str] = "tool.start"
+    type: ClassVar[Literal["tool.start"]] = "tool.start"
     tool_id: str
     operation_id: str
     call_id: str | None
@@ -131,10 +128,10 @@ class ToolStart(Event):
 
 
 @attrs.frozen
-class ToolEnd(Event):
+class ToolEnd(_Event):
     """A tool call ended. `status` is one of the router's."""
 
-    type: ClassVar[str] = "tool.end"
+    type: ClassVar[Literal["tool.end"]] = "tool.end"
     tool_id: str
     operation_id: str
     call_id: str | None
@@ -146,10 +143,10 @@ class ToolEnd(Event):
 
 
 @attrs.frozen
-class RunFinish(Event):
+class RunFinish(_Event):
     """The run has its whole answer."""
 
-    type: ClassVar[str] = "run.finish"
+    type: ClassVar[Literal["run.finish"]] = "run.finish"
     turns: int
     usage: Usage
     side_effect_state: SideEffectState
@@ -157,33 +154,51 @@ class RunFinish(Event):
 
 
 @attrs.frozen
-class RunError(Event):
+class RunError(_Event):
     """The run stopped. An interruption such as Ctrl-C is reported as `aborted`."""
 
-    type: ClassVar[str] = "run.error"
+    type: ClassVar[Literal["run.error"]] = "run.error"
     error: AgentError
     seconds: float
 
 
 @attrs.frozen
-class RouterStart(Event):
+class RouterStart(_Event):
     """A router's `method`, such as `call` or `approve`, began."""
 
-    type: ClassVar[str] = "router.start"
+    type: ClassVar[Literal["router.start"]] = "router.start"
     method: str
 
 
 @attrs.frozen
-class RouterEnd(Event):
+class RouterEnd(_Event):
     """A router's method ended. `status` is its result's, or `discovered`."""
 
-    type: ClassVar[str] = "router.end"
+    type: ClassVar[Literal["router.end"]] = "router.end"
     status: str
     side_effect_state: SideEffectState
     error: AgentError | None
     seconds: float
 
 
+Event: TypeAlias = (
+    RunStart
+    | ModelRequested
+    | ModelResponded
+    | ModelFailed
+    | ModelRetry
+    | ModelFallback
+    | TextDelta
+    | ReasoningDelta
+    | TextDiscard
+    | ToolStart
+    | ToolEnd
+    | RunFinish
+    | RunError
+    | RouterStart
+    | RouterEnd
+)
+"""Something that happened in one run, or in one router call."""
 Listener = Callable[[Event], object]
 
 
