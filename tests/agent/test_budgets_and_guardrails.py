@@ -27,7 +27,8 @@ def test_a_reply_whose_calls_do_not_all_fit_runs_none(client, store):
     error = stops("budget_exceeded", agent.run, "Go", max_tool_calls=2)
     assert (error.option, error.used, bank.paid) == ("max_tool_calls", 1, [1])
 
-    [proposal] = stops("approval_required", agent.resume, error.run_id).proposals
+    stops("budget_exceeded", agent.resume, error.run_id)
+    [proposal] = stops("approval_required", agent.resume, error.run_id, max_tool_calls=3).proposals
     agent.approve(proposal.id, by="dana")
     agent.resume(error.run_id)  # the calls that waited are counted once
     assert bank.paid == [1, 2, 3]

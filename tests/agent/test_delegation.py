@@ -104,7 +104,8 @@ def test_the_budget_is_shared(client, store, delegate, limit):
     agent = client.agent(model=ScriptedModel(ASK, "Done"), tools=[clerk], store=store)
     error = stops("budget_exceeded", agent.run, "Go", **limit)
     assert bank.looks == 1
-    assert (agent.resume(error.run_id, max_tool_calls=3).output, bank.looks) == ("Done", 2)
+    result = agent.resume(error.run_id, max_tool_calls=3, max_total_tokens=None)
+    assert (result.output, bank.looks) == ("Done", 2)
 
 
 def test_a_nested_approval_surfaces_in_the_outermost_run(client, store, delegate):

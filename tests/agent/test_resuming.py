@@ -34,7 +34,7 @@ def test_a_stopped_run_goes_on_with_another_client(client, store, streamed, code
 
     second = ScriptedModel(call("pay", amount=3), "Done")
     other = client.agent(model=second, tools=bank.tools, store=store)
-    result = resume(other, streamed, error.run_id, deps="new")
+    result = resume(other, streamed, error.run_id, deps="new", max_total_tokens=None)
 
     assert (result.output, result.run_id, bank.paid) == ("Done", error.run_id, [1, 2, 3])
     assert roles(result.messages) == "uatatata"

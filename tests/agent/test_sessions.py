@@ -7,7 +7,7 @@ from bank import Bank, assert_valid_everywhere, outage, roles, stops, told, watc
 from strict_vendors import Anthropic, Chat, Gemini, Responses
 
 from support import ask, in_thread
-from surefoot import Agent, CancelToken, Message, Tool, ToolCall
+from surefoot import Agent, CancelToken, ContextLengthExceededError, Message, Tool, ToolCall
 from surefoot.testing import ScriptedModel, call, delay
 
 
@@ -132,6 +132,41 @@ def test_retrying_a_retryable_error_does_not_double_the_prompt(client, store):
         assert stops("overloaded", agent.run, "Go", session_id="s").retryable
     agent.run("Go", session_id="s")
     assert texts(agent.read_session("s")) == ["Go", "Done"]
+
+
+def test_a_prompt_that_was_never_answered_stays_and_is_marked(client, store):
+    agent = client.agent(model=ScriptedModel(outage(), echo), store=store)
+    stops("overloaded", agent.run, "Write a poem", session_id="s")
+    messages = agent.run("Shorter", session_id="s").messages
+    assert texts(messages[::2]) == ["Write a poem", "Shorter"]
+    assert "stopped before it was answered" in messages[1].text
+
+
+def test_what_the_provider_refused_does_not_block_the_session(client, store):
+    def dump() -> str:
+        return "x" * 50_000
+
+    def small(request):
+        too_long = sum(map(len, texts(request.messages))) > 5000
+        return ContextLengthExceededError() if too_long else "Fine"
+
+    model = ScriptedModel(small, call("dump"), small, small)
+    agent = client.agent(model=model, tools=[dump], store=store)
+    stops("context_length_exceeded", agent.run, "y" * 9000, session_id="s")
+    stops("context_length_exceeded", agent.run, "Dump", session_id="s")
+    result = agent.run("Never mind", session_id="s")
+    assert (roles(result.messages), "[cut here" in result.messages[2].text) == ("uatua", True)
+
+
+def test_a_write_that_ended_late_is_refused_until_the_model_has_heard(client, store):
+    bank = Bank()
+    again = [call("crash", amount=1), "Done"]
+    model = ScriptedModel(*again, "Hello", *again)
+    agent = client.agent(model=model, tools=bank.tools, store=store)
+    agent.run("Pay", session_id="s")
+    agent.reconcile(agent.unresolved()[0].id, state="completed")
+    agent.run("Something else", session_id="s")
+    assert agent.run("Pay", session_id="s").steps[0].tool_results[0].code == "already_completed"
 
 
 def test_live_proposals_keep_the_session_for_their_run(client, store):

@@ -8,7 +8,7 @@ from mcp_support import free_port, is_running
 
 from support import eventually, every_view, in_thread
 from surefoot import CancelToken
-from surefoot.errors import ConfigurationError
+from surefoot.errors import CatalogueStaleError, ConfigurationError
 from surefoot.mcp import MCPServer, asgi_app, serve
 from surefoot.testing import ScriptedModel, call
 
@@ -35,6 +35,14 @@ def test_a_server_that_cannot_start_says_why(client):
         assert reason in str(outcome.error)
         assert "opensesame" not in every_view(outcome.error)
     assert [match.id for match in router.discover("ping")] == ["ping"]
+
+
+def test_an_agent_whose_only_source_is_broken_says_so(client):
+    model = ScriptedModel("Made up")
+    agent = client.agent(model=model, tools=[MCPServer.stdio("a", "/no/such/program")])
+    with pytest.raises(CatalogueStaleError, match="No such file"):
+        agent.run("Go")
+    assert model.requests == []
 
 
 def test_a_hanging_server_holds_up_only_the_first_turn(client, tmp_path):

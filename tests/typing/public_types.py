@@ -114,6 +114,7 @@ async def async_outputs() -> None:
             async for text in stream.text():
                 assert_type(text, str)
             assert_type((await stream.result).output, Invoice | Refusal)
+            assert_type(stream.result.output, Invoice | Refusal)
     assert_type(await AsyncRouter(tools=[refund]).execute("refund", {}), ExecutionResult)
 
 
@@ -151,6 +152,8 @@ def outcomes_narrow_by_status(outcome: ExecutionResult) -> None:
 
 
 def events_narrow(event: events.Event) -> None:
+    if event.type == "text.delta":
+        assert_type(event.text, str)
     match event:
         case events.ToolEnd():
             assert_type(event.error, AgentError | None)

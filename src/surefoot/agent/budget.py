@@ -13,21 +13,21 @@ class Budget:
 
     usage: Usage | None = None
     """Of all replies so far, if there were any."""
+    most_tokens: int | None = None
+    most_calls: int | None = None
     tokens = 0
     calls = 0
     ran_out = False
     """Whether one of its own limits, rather than a parent's, has stopped a run."""
 
-    def __init__(self, most_tokens: int | None, most_calls: int | None, parent: Budget | None):
-        self._most_tokens = most_tokens
-        self._most_calls = most_calls
+    def __init__(self, parent: Budget | None) -> None:
         self._parents: tuple[Budget, ...] = (parent, *parent._parents) if parent else ()
         self._lock: threading.Lock = parent._lock if parent else threading.Lock()
 
     @property
     def counts_tokens(self) -> bool:
         """Whether anyone limits tokens."""
-        return any(each._most_tokens is not None for each in (self, *self._parents))
+        return any(each.most_tokens is not None for each in (self, *self._parents))
 
     def spend_tokens(self, usage: Usage, tokens: int) -> None:
         """Count one reply."""
@@ -54,7 +54,7 @@ class Budget:
     def check(self, more_calls: int = 0) -> None:
         """Raise if the tokens are used up, or that many more calls would be too many."""
         for each in (self, *self._parents):
-            tokens, calls = each._most_tokens, each._most_calls
+            tokens, calls = each.most_tokens, each.most_calls
             if tokens is not None and each.tokens >= tokens:
                 each.ran_out = True
                 raise BudgetExceededError(option="max_total_tokens", limit=tokens, used=each.tokens)

@@ -79,29 +79,29 @@ class Agent(_Agent[Output], BlockingClient):
         return self._core.stream(BlockingRuntime, Stream, prompt, options)
 
     @overload
-    def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> RunResult[Output]: ...
+    def resume(self, run_id: str | None, **options: Unpack[ResumeOptions]) -> RunResult[Output]: ...
     @overload
     def resume(
-        self, run_id: str, *, output_type: TypeForm[T], **options: Unpack[ResumeOptions]
+        self, run_id: str | None, *, output_type: TypeForm[T], **options: Unpack[ResumeOptions]
     ) -> RunResult[T]: ...
-    def resume(self, run_id: str, **options: Any) -> RunResult[Any]:
+    def resume(self, run_id: str | None, **options: Any) -> RunResult[Any]:
         """Go on with a stopped run. No finished tool runs again."""
         return self._execute(Resume(run_id), options)
 
     @overload
     def resume_stream(
-        self, run_id: str, *, restart: bool = False, **options: Unpack[ResumeOptions]
+        self, run_id: str | None, *, restart: bool = False, **options: Unpack[ResumeOptions]
     ) -> Stream[Output]: ...
     @overload
     def resume_stream(
         self,
-        run_id: str,
+        run_id: str | None,
         *,
         output_type: TypeForm[T],
         restart: bool = False,
         **options: Unpack[ResumeOptions],
     ) -> Stream[T]: ...
-    def resume_stream(self, run_id: str, **options: Any) -> Stream[Any]:
+    def resume_stream(self, run_id: str | None, **options: Any) -> Stream[Any]:
         """`resume`, while reading events."""
         return self._core.stream(BlockingRuntime, Stream, Resume(run_id), options)
 
@@ -159,29 +159,31 @@ class AsyncAgent(_Agent[Output], AsyncClient):
         return self._core.stream(AsyncRuntime, AsyncStream, prompt, options)
 
     @overload
-    async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> RunResult[Output]: ...
+    async def resume(
+        self, run_id: str | None, **options: Unpack[ResumeOptions]
+    ) -> RunResult[Output]: ...
     @overload
     async def resume(
-        self, run_id: str, *, output_type: TypeForm[T], **options: Unpack[ResumeOptions]
+        self, run_id: str | None, *, output_type: TypeForm[T], **options: Unpack[ResumeOptions]
     ) -> RunResult[T]: ...
-    async def resume(self, run_id: str, **options: Any) -> RunResult[Any]:
+    async def resume(self, run_id: str | None, **options: Any) -> RunResult[Any]:
         """Go on with a stopped run. No finished tool runs again."""
         return await self._execute(Resume(run_id), options)
 
     @overload
     def resume_stream(
-        self, run_id: str, *, restart: bool = False, **options: Unpack[ResumeOptions]
+        self, run_id: str | None, *, restart: bool = False, **options: Unpack[ResumeOptions]
     ) -> AsyncStream[Output]: ...
     @overload
     def resume_stream(
         self,
-        run_id: str,
+        run_id: str | None,
         *,
         output_type: TypeForm[T],
         restart: bool = False,
         **options: Unpack[ResumeOptions],
     ) -> AsyncStream[T]: ...
-    def resume_stream(self, run_id: str, **options: Any) -> AsyncStream[Any]:
+    def resume_stream(self, run_id: str | None, **options: Any) -> AsyncStream[Any]:
         """`resume`, while reading events."""
         return self._core.stream(AsyncRuntime, AsyncStream, Resume(run_id), options)
 

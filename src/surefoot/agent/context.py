@@ -35,15 +35,11 @@ class RunContext(Caller):
         reporter = Reporter(run_id, runtime, listeners, above)
         super().__init__(runtime, reporter, ledger, options.deps, options.tool_timeout)
         self.core = core
-        self.options: Options = options
         self.id: str = run_id
         self.root_id: str | None = (parent.root_id or parent.id) if parent else None
-        self.stop_on_failure = options.on_tool_error == "raise"
-        self.output_type = output_type_of(options.output_type)
         self.effects: Effects = Effects(parent.effects if parent else None)
-        self.budget: Budget = Budget(
-            options.max_total_tokens, options.max_tool_calls, parent.budget if parent else None
-        )
+        self.budget: Budget = Budget(parent.budget if parent else None)
+        self.obey(options)
         self.delegated_before: set[str] = set()
         """Open calls whose delegate may already have written something."""
         header = RunHeader(
@@ -56,6 +52,14 @@ class RunContext(Caller):
         )
         self.state = RunState(header, self.effects)
 
+    def obey(self, options: Options) -> None:
+        """Go by these options from now on."""
+        self.options: Options = options
+        self.stop_on_failure = options.on_tool_error == "raise"
+        self.output_type = output_type_of(options.output_type)
+        self.budget.most_tokens = options.max_total_tokens
+        self.budget.most_calls = options.max_tool_calls
+
     @property
     def host(self) -> RunContext:
         return self
@@ -64,7 +68,7 @@ class RunContext(Caller):
         if not self.effects.doubts or call.operation.effect != "write":
             return None
         found: AgentError | None = await self.stored(
-            self.effects.objection, call.operation, self.ledger
+            self.effects.objection, call.tool, call.operation, self.ledger
         )
         return found
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from surefoot.agent import sessions
+from surefoot.agent.carried import StoppedRunCode
 from surefoot.agent.options import AGENT_RULES, RESUME_RULES, RUN_RULES
 from surefoot.agent.output import output_type_of
 from surefoot.agent.run import Prompt, Run
@@ -39,9 +40,9 @@ def prompt_message(prompt: Prompt) -> Message:
 class Resume:
     """In place of a prompt: the run to go on with."""
 
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, run_id: str | None) -> None:
         require_name("run_id", run_id)
-        self.run_id = run_id
+        self.run_id = str(run_id)
 
 
 class AgentCore(Core):
@@ -50,6 +51,7 @@ class AgentCore(Core):
     def __init__(self, given: Mapping[str, Any]) -> None:
         options = _checked(Options(given, AGENT_RULES))
         super().__init__(options)
+        self.stopped_run_code = StoppedRunCode()
         for each in self.catalogue.fixed.tools:
             each._validator  # noqa: B018 (an agent would silently lack a tool it cannot enforce)
 
@@ -59,12 +61,12 @@ class AgentCore(Core):
             raise bad_option("restart", "passed to stream(), not run()")
         options, run_id, prompt = self._plan(start, given)
         runtime = self.runtime(kind, options, "run")
-        return runtime, Run(self, options, runtime, run_id, prompt)
+        return runtime, Run(self, options, runtime, run_id, prompt, given)
 
     def stream(
         self,
         kind: type[Runtime],
-        reader: Callable[[str, bool, Callable[[deque[Any]], Run]], S],
+        reader: Callable[[str, bool, bool, Callable[[deque[Any]], Run]], S],
         start: Prompt | Resume,
         given: Mapping[str, Any],
     ) -> S:
@@ -74,9 +76,9 @@ class AgentCore(Core):
         def begin(outbox: deque[Any]) -> Run:
             runtime = self.runtime(kind, options, "run")
             runtime.outbox = outbox
-            return Run(self, options, runtime, run_id, prompt)
+            return Run(self, options, runtime, run_id, prompt, given)
 
-        return reader(run_id, options.restart, begin)
+        return reader(run_id, prompt is None, options.restart, begin)
 
     def _plan(
         self, start: Prompt | Resume, given: Mapping[str, Any]

@@ -76,15 +76,18 @@ async def _delegate(
             parent, runtime, options.name, operation_id
         )
         child = Run(
-            core, options, runtime, run_id, None if resumes else prompt, parent, operation_id
+            core, options, runtime, run_id, None if resumes else prompt, {}, parent, operation_id
         )
-        return (await child.execute()).output
+        result = await child.execute()
     except asyncio.CancelledError:  # of the task that the parent made for this call
         stopped = AbortError(side_effect_state=child.effects.state if child else "unknown")
         raise Reported(stopped, halts=True) from None
     except AgentError as error:
         halts = parent is not None and (child is None or _halts(child, error))
         raise Reported(error, halts=halts) from None
+    if parent is None and result.side_effect_state == "unknown":  # no run takes over its effects
+        raise Reported(OutcomeUnknownError(tool_id=options.name, operation_id=operation_id))
+    return result.output
 
 
 async def _has_begun(parent: RunContext, runtime: Runtime, name: str, operation_id: str) -> bool:

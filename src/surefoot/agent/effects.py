@@ -13,8 +13,9 @@ from surefoot.errors import (
     SideEffectState,
 )
 from surefoot.stores.ledger import Ledger, Operation
-from surefoot.stores.records import digest
+from surefoot.stores.records import digest, encode
 from surefoot.stores.runs import EffectNote
+from surefoot.tools.tool import Tool
 
 
 def _arguments_digest(arguments: object) -> str:
@@ -32,6 +33,22 @@ def _same_numbers(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _mean_the_same(tool: Tool, *calls: Operation) -> bool:
+    """Whether the handler would get equal values: defaults filled in, and "5.0" as "5.00"."""
+    try:
+        if tool._signature is None:
+            described = tool.schema.get("properties", {}).items()
+            defaults = {name: each["default"] for name, each in described if "default" in each}
+        else:
+            defaults = {field.name: field.default for field in tool._signature.fields}
+        one, other = (
+            defaults | tool._accept(msgspec.json.decode(encode(each.arguments))) for each in calls
+        )
+        return one == other
+    except Exception:  # the tool has changed since, or its values cannot be compared
+        return False
+
+
 class Effects:
     """A delegated run tells its parent everything, and shares its doubts."""
 
@@ -41,6 +58,8 @@ class Effects:
         self.unsaved: dict[str, EffectNote] = {}
         self.doubts: dict[str, EffectNote] = parent.doubts if parent else {}
         """Writes that were ever unknown, those of the session's earlier runs included."""
+        self._told: set[str] = parent._told if parent else set()
+        """Those of them whose true outcome the model has read."""
 
     def observe(self, operation: Operation, *, untold: bool = False) -> None:
         """Take note of where an operation stands; `untold` if the model has yet to hear of it."""
@@ -59,6 +78,7 @@ class Effects:
             cut_off = operation.cut_off
         elif untold:  # it ended late, and the model will read its true result
             cut_off = False
+            self._told.add(name)
         tool_id, effect = operation.tool_id, operation.effect
         self.note(EffectNote(name, tool_id, effect, state, arguments, cut_off, repeated))
 
@@ -83,7 +103,7 @@ class Effects:
             operation = ledger.get(note.operation_id)
             if operation is None and ledger.backend.durable:
                 continue  # it was pruned, so it was settled
-            state = operation.side_effect_state if operation else "unknown"
+            state = operation.side_effect_state if operation else note.state
             inherited = msgspec.structs.replace(note, state=state, cut_off=False)
             self.doubts.setdefault(note.operation_id, inherited)
 
@@ -93,9 +113,22 @@ class Effects:
             if note.state == "unknown" and (operation := ledger.get(note.operation_id)):
                 self.observe(operation)
 
-    def still_unknown(self) -> list[EffectNote]:
+    def untold_doubts(self) -> list[EffectNote]:
         """The doubts that the session's next run must heed."""
-        return [note for note in self.doubts.values() if note.state == "unknown"]
+        return [
+            note
+            for name, note in self.doubts.items()
+            if note.state == "unknown" or (note.state == "completed" and name not in self._told)
+        ]
+
+    def doubt_writes(self, ledger: Ledger) -> list[str]:
+        """Guard against a repeat of every write so far, and name their tools. It blocks."""
+        writes = [n for n in self._notes.values() if n.effect == "write" and n.state == "completed"]
+        for note in writes:
+            if operation := ledger.get(note.operation_id):
+                arguments = _arguments_digest(operation.arguments)
+                self.note(msgspec.structs.replace(note, arguments=arguments))
+        return [note.tool_id for note in writes]
 
     @property
     def state(self) -> SideEffectState:
@@ -111,21 +144,26 @@ class Effects:
         notes = self._notes.copy().values()
         return any(note.effect == "write" and note.state != "not_started" for note in notes)
 
-    def objection(self, operation: Operation, ledger: Ledger) -> AgentError | None:
+    def objection(self, tool: Tool, operation: Operation, ledger: Ledger) -> AgentError | None:
         """Why this write must not be sent, if it must not. It blocks."""
         arguments = _arguments_digest(operation.arguments)
         for note in list(self.doubts.values()):
-            same_call = note.arguments == arguments
-            if note.tool_id != operation.tool_id or not (same_call or note.cut_off):
+            if note.tool_id != operation.tool_id:
                 continue
             earlier = ledger.get(note.operation_id)
-            state = earlier.side_effect_state if earlier else "unknown"
+            same_call = note.arguments == arguments or (
+                earlier is not None and _mean_the_same(tool, earlier, operation)
+            )
+            if not (same_call or note.cut_off):
+                continue
+            state = earlier.side_effect_state if earlier else note.state
             # A model that was told "cut off" may ask again in other words, however it ended.
             in_doubt = state == "unknown" or note.cut_off
-            if earlier is None or (in_doubt and not earlier.reconciled_at):
+            if in_doubt and not (earlier and earlier.reconciled_at):
                 return OutcomeUnknownError(tool_id=note.tool_id, operation_id=note.operation_id)
-            if note.operation_id in self._notes:
+            if earlier is not None and note.operation_id in self._notes:
                 self.observe(earlier)
             if state == "completed" and same_call:
+                self._told.add(note.operation_id)
                 return AlreadyCompletedError(tool_id=note.tool_id, operation_id=note.operation_id)
         return None

@@ -66,13 +66,18 @@ def _result(call: ToolCall, text: str, *, is_error: bool) -> Message:
     return Message("tool", text, call_id=call.id, tool_name=call.name, is_error=is_error)
 
 
+def cut(text: str, most_characters: int | None) -> str:
+    """`text`, with a mark where the rest was left out."""
+    if most_characters is None or len(text) <= most_characters:
+        return text
+    left_out = len(text) - most_characters
+    return f"{text[:most_characters]}\n[cut here: {left_out} more characters were left out]"
+
+
 def result_message(asked: ToolCall, call: Call, most_characters: int | None) -> Message:
     """What the model reads of a settled call."""
     text = call.text if call.error is None else _failure_text(call)
-    if most_characters is not None and len(text) > most_characters:
-        left_out = len(text) - most_characters
-        text = f"{text[:most_characters]}\n[cut here: {left_out} more characters were left out]"
-    message = _result(asked, sendable(text), is_error=call.error is not None)
+    message = _result(asked, sendable(cut(text, most_characters)), is_error=call.error is not None)
     return attrs.evolve(message, attachments=call.attachments) if call.attachments else message
 
 

@@ -5,7 +5,7 @@ All of it blocks. `stores/runs.py` has the rules.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import msgspec
@@ -14,6 +14,7 @@ from surefoot.agent import recovery, sessions
 from surefoot.agent.budget import Budget
 from surefoot.agent.state import RunState
 from surefoot.errors import (
+    AgentError,
     ConflictError,
     NotFoundError,
     StoreUnavailableError,
@@ -27,6 +28,12 @@ from surefoot.stores.backend import Change
 from surefoot.stores.ledger import Ledger, Operation
 from surefoot.stores.records import encode
 from surefoot.tools.call import new_id
+
+_REMEDIES = {
+    "stopped": "Resume it: a new run could repeat its writes.",
+    "running": "Wait for it to end.",
+    "finished": "Its work is done. Use a new run_id= only to do that work again.",
+}
 
 
 class Keeper:
@@ -76,20 +83,30 @@ class Keeper:
         same = (earlier.principal, earlier.session_id) == (header.principal, header.session_id)
         if same and earlier.status == "stopped" and earlier.restartable:
             return earlier.revision
-        raise ConflictError(
+        status = earlier.status if same else "taken"
+        error = ConflictError(
             subject=f'Run "{header.run_id}"',
-            state="already in the store",
-            remedy="Resume it, or use a new run_id=.",
+            state=f"already {status}",
+            remedy=_REMEDIES.get(status, "Use a new run_id=."),
             side_effect_state="unknown",
         )
+        error.resumable, error.details["run_status"] = status == "stopped", status
+        raise error
 
-    def claim(self) -> dict[int, Operation]:
-        """Take over the stopped run that `state` names; return its open calls' records."""
+    def claim(self, accept: Callable[[], None]) -> dict[int, Operation]:
+        """Take over the stopped run that `state` names; return its open calls' records.
+
+        `accept` sees the restored state first, and may refuse it.
+        """
         state, budget, asked = self.state, self._budget, self.state.header
         self._ledger.backlog.catch_up()
         header = runs.read_run(self._backend, asked.run_id)
         if header is None:
-            raise NotFoundError(resource="Run", identifier=asked.run_id)
+            raise NotFoundError(
+                resource="Run",
+                identifier=asked.run_id,
+                hint="Resume it on the store that it ran on. The default one ends with its agent.",
+            )
         if asked.principal not in (None, header.principal):
             raise WrongPrincipalError(resource="run")
         refusal = None
@@ -105,8 +122,10 @@ class Keeper:
             state.header, budget.usage = header, header.usage
             budget.tokens, budget.calls = header.tokens_spent, header.calls_spent
             recovery.restore(self._ledger, state)
+            accept()
             recorded = recovery.recorded_calls(self._ledger, state)
             header.status, header.holder, header.restartable = "running", new_id(""), False
+            header.stopped_by = None
             if header.session_id is not None:
                 self._session = runs.read_session(self._backend, header.session_id)
             self.held = True
@@ -133,7 +152,7 @@ class Keeper:
         state.header.status = "finished"
         if self._session is not None:
             ended = msgspec.structs.replace(
-                self._session, run_id=None, doubts=state.effects.still_unknown()
+                self._session, run_id=None, doubts=state.effects.untold_doubts()
             )
             own = [storable(message) for message in state.messages[state.prompt_index :]]
             changes.append(runs.session_change(ended, own))
@@ -145,11 +164,11 @@ class Keeper:
             if stored is None or stored.status != "finished":
                 raise
 
-    def stop(self, retryable: bool) -> bool:
+    def stop(self, cause: AgentError) -> bool:
         """Leave the run for `resume`, now or once the store is back. `False` if that cannot be."""
         header = self.state.header
-        header.status = "stopped"
-        header.restartable = retryable and not (
+        header.status, header.stopped_by = "stopped", str(cause.code)
+        header.restartable = cause.retryable and not (
             header.parent_run_id or self.state.awaits_the_ledger
         )
         write = self._take_back if self._beginning else self._insist

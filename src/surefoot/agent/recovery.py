@@ -38,9 +38,17 @@ def recorded_calls(ledger: Ledger, state: RunState) -> dict[int, Operation]:
         recorded[position] = operation
         if not operation.delegated:
             state.effects.observe(operation, untold=True)
-        elif child := runs.read_run(ledger.backend, child_run_id(operation_id)):
-            recorded_calls(ledger, restore(ledger, RunState(child, Effects(state.effects))))
+        else:
+            _delegates_effects(ledger, state, operation_id)
     return recorded
+
+
+def _delegates_effects(ledger: Ledger, state: RunState, operation_id: str) -> Effects:
+    """What the run behind a delegating call has done. `state` learns it too."""
+    effects = Effects(state.effects)
+    if child := runs.read_run(ledger.backend, child_run_id(operation_id)):
+        recorded_calls(ledger, restore(ledger, RunState(child, effects)))
+    return effects
 
 
 def child_run_id(operation_id: str) -> str:
@@ -71,6 +79,10 @@ def give_up_open_calls(ledger: Ledger, state: RunState, most_characters: int | N
         call.operation.tool_id = asked.name
         if position in recorded:
             call.replay(recorded[position])
+            # The model never read the delegate's answer, so it may well ask for the same again.
+            if call.operation.delegated and call.error is not None:
+                done = _delegates_effects(ledger, state, operation_id).doubt_writes(ledger)
+                call.advice = f"It had already run: {', '.join(done)}" if done else ""
         else:
             call.refuse(NeverStartedError(tool_id=asked.name))
         state.answer(position, call, most_characters)

@@ -8,25 +8,33 @@ Rules:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from surefoot import events
 from surefoot.agent import sessions
+from surefoot.agent.carried import storable_options
 from surefoot.agent.context import RunContext
 from surefoot.agent.guardrails import guarded
 from surefoot.agent.history import mended
 from surefoot.agent.keeper import Keeper
 from surefoot.agent.model_step import ModelStep
+from surefoot.agent.options import RESUME_RULES
 from surefoot.agent.output import repair_request
 from surefoot.agent.result import RunProgress, RunResult
 from surefoot.agent.tool_step import answer_open_calls
-from surefoot.client.core import Core
 from surefoot.client.options import Options
-from surefoot.errors import AbortError, AgentError, InvalidOutputError, MaxTurnsError
+from surefoot.errors import (
+    AbortError,
+    AgentError,
+    ConfigurationError,
+    InvalidOutputError,
+    MaxTurnsError,
+)
 from surefoot.errors.foreign import as_agent_error
 from surefoot.messages import Attachment, Message, Usage
 from surefoot.redaction import redact_text
@@ -36,26 +44,32 @@ from surefoot.stores.ledger import Operation
 from surefoot.stores.runs import Entry
 from surefoot.tools.validation import Mismatch
 
+if TYPE_CHECKING:
+    from surefoot.agent.core import AgentCore
+
 Prompt = str | Sequence[str | Attachment]
-_RESUMING_CANNOT_HELP = ("content_filtered", "context_length_exceeded", "invalid_request")
 POLL_SECONDS = 0.02
 
 
 class Run(RunContext):
     """One call of `run`, `stream` or `resume`. Without a prompt, it resumes."""
 
+    stopped_with: AgentError | None = None
+
     def __init__(
         self,
-        core: Core,
+        core: AgentCore,
         options: Options,
         runtime: Runtime,
         run_id: str,
         prompt: Message | None,
+        given: Mapping[str, Any],
         parent: RunContext | None = None,
         parent_operation_id: str | None = None,
     ) -> None:
         super().__init__(core, options, runtime, run_id, parent)
         self._prompt, self.is_resumed = prompt, prompt is None
+        self._given, self._stopped_run_code = given, core.stopped_run_code
         self._parent_operation_id = parent_operation_id
         self._keeper = Keeper(self.ledger, self.state, self.budget)
         self._begun = False
@@ -109,6 +123,7 @@ class Run(RunContext):
             state.add(Entry(message))
         state.prompt_index = state.header.history_length = len(state.messages)
         state.add(Entry(prompt))
+        self._store_options()
         is_named = options.run_id is not None or state.header.parent_run_id is not None
         # In memory, a run that nobody else can name is stored only if it stops.
         if self.ledger.backend.durable or is_named or options.session_id is not None:
@@ -121,9 +136,21 @@ class Run(RunContext):
         return {}
 
     async def _resume(self) -> dict[int, Operation]:
-        recorded: dict[int, Operation] = await self.stored(self._keeper.claim)
+        recorded: dict[int, Operation] = await self.stored(self._keeper.claim, self._carry_options)
         self._begun = True
         return recorded
+
+    def _carry_options(self) -> None:
+        state = self.state
+        self._given = self._stopped_run_code.options_for(
+            state.header.nonce, state.options, self._given
+        )
+        self.obey(self.core.options.overridden(self._given, RESUME_RULES))
+        self._store_options()
+
+    def _store_options(self) -> None:
+        if self._given and (kept := storable_options(self._given)) != self.state.options:
+            self.state.add(Entry(options=kept))
 
     async def _loop(self, recorded: dict[int, Operation]) -> Any:
         options, state, runtime = self.options, self.state, self.runtime
@@ -163,6 +190,8 @@ class Run(RunContext):
             else:
                 self.budget.check()
                 offered = await self.core.catalogue.snapshot(runtime)
+                if offered.broken and not (offered.tools or state.turns):
+                    raise copy.copy(offered.broken[0])  # an answer without any tool would mislead
                 await model_step.ask(offered, repairing=repairs > 0)
                 turns += 1
 
@@ -172,14 +201,16 @@ class Run(RunContext):
             error.side_effect_state = self.effects.state
             if self.effects.may_have_written:
                 error.retryable = False
-            kept = await self.stored(keeper.stop, error.retryable)
-            error.resumable = kept and error.code not in _RESUMING_CANNOT_HELP
+            self._stopped_run_code.keep(state.header.nonce, self._given)
+            kept = await self.stored(keeper.stop, error)
+            error.resumable = kept and error.code not in sessions.REFUSALS
             error.run_id = self.id
             if keeper.lost:  # whoever has it now may be writing
                 error.side_effect_state, error.retryable = "unknown", False
         elif self._prompt is None:  # it could not be read or claimed, so we know nothing of it
             error.side_effect_state = "unknown"
-            error.resumable, error.retryable, error.run_id = error.retryable, False, self.id
+            error.resumable = error.retryable or isinstance(error, ConfigurationError)
+            error.retryable, error.run_id = False, self.id
         elif error.code != "conflict":
             error.side_effect_state = "not_started"
         shown = self._begun or self._prompt is not None
@@ -191,6 +222,7 @@ class Run(RunContext):
             self.budget.usage or Usage(),
             error.side_effect_state,
         )
+        self.stopped_with = error
         log.info("Run %r stopped: %s", self.id, error.code)
         if self.reporter.active:
             self.reporter.emit(events.RunError(self.id, error, monotonic() - started))

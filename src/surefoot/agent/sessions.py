@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import attrs
+
 from surefoot.agent import recovery
 from surefoot.agent.effects import Effects
+from surefoot.agent.history import cut
 from surefoot.agent.state import RunState
 from surefoot.errors import ConflictError, NeverStartedError, WrongPrincipalError
 from surefoot.messages import Message
@@ -11,6 +14,11 @@ from surefoot.stores import runs
 from surefoot.stores.backend import Change
 from surefoot.stores.ledger import Ledger, Operation
 from surefoot.tools.results import approval_required, proposal_of
+
+REFUSALS = ("content_filtered", "context_length_exceeded", "invalid_request")
+"""The provider will not take the conversation as it is, so resuming cannot help."""
+_SHORT_RESULT = 1000
+_UNANSWERED = "[This was stopped before it was answered. Nothing was done.]"
 
 
 def _open(
@@ -42,8 +50,7 @@ def take(
     """The writes that give the session to a new run; `None` while another is running on it.
 
     A stopped run of the session is superseded: its calls get results from the ledger, and its
-    messages join the session. It leaves nothing if it never got a reply, or if its error was
-    retryable and this is the retry, so that asking again does not double the prompt.
+    messages join the session.
     """
     assert header.session_id is not None
     session, earlier = _open(ledger, header.session_id, header.principal)
@@ -55,13 +62,31 @@ def take(
         if any(state.open_calls()):
             _refuse_to_drop_proposals(ledger, earlier.run_id)
         recovery.give_up_open_calls(ledger, state, most_characters)
-        if state.turns and not (earlier.restartable and state.messages[0] == prompt):
-            messages = state.messages
+        messages = _left_behind(state, prompt)
         session.doubts = [*session.doubts, *state.effects.doubts.values()]
         earlier.status = "superseded"
         changes.append(runs.run_change(ledger.backend, earlier))
     session.run_id, session.exists = header.run_id, True
     return session, [runs.session_change(session, messages), *changes]
+
+
+def _left_behind(state: RunState, prompt: Message) -> list[Message]:
+    """What a superseded run adds to its session."""
+    header, messages = state.header, state.messages
+    if messages[0] == prompt and (header.restartable or not state.turns):
+        return []  # this is its retry
+    if header.stopped_by in REFUSALS:  # sending the same again would fail every later run too
+        return [_shortened(each) for each in messages] if state.turns else []
+    if header.stopped_by == "guardrail_blocked" and not state.turns:
+        return []
+    # Without an answer, the model would take the prompt for one that is still to be acted on.
+    return messages if state.turns else [*messages, Message("assistant", _UNANSWERED)]
+
+
+def _shortened(message: Message) -> Message:
+    if message.role != "tool":
+        return message
+    return attrs.evolve(message, text=cut(message.text, _SHORT_RESULT), attachments=())
 
 
 def _waiting_on(ledger: Ledger, run_id: str) -> list[Operation]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
@@ -37,6 +38,7 @@ class RunState:
         self.prompt_index = 0
         self.turns: list[_Turn] = []
         self.unsaved: list[Entry] = []
+        self.options: dict[str, Any] = {}
 
     def add(self, entry: Entry, outcome: ExecutionResult | None = None) -> None:
         """Make a change, and keep it for the next save."""
@@ -47,6 +49,8 @@ class RunState:
         """Make a change that is already stored."""
         if entry.effect is not None:
             self.effects.note(entry.effect)
+        elif entry.options is not None:
+            self.options = entry.options
         elif entry.position is not None:
             turn = self.turns[-1]
             if entry.message is None or entry.call is None:

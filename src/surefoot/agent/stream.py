@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, cast
+
+import attrs
 
 from surefoot.agent.result import Output, RunResult
 from surefoot.agent.run import Run
@@ -22,11 +24,15 @@ class _Reader(Generic[Output]):
     run_id: str
     """Known from the start, so that a run whose reader left can be resumed."""
 
-    def __init__(self, run_id: str, restart: bool, start: Callable[[deque[Any]], Run]) -> None:
+    def __init__(
+        self, run_id: str, resumes: bool, restart: bool, start: Callable[[deque[Any]], Run]
+    ) -> None:
         self.run_id = run_id
+        self._resumes = resumes
         self._restart = restart
         self._start = start
         self._events: deque[Event] = deque()
+        self._run: Run | None = None
         self._runtime: Runtime | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Output]] | None = None
         self._ending: RunResult[Output] | BaseException | None = None
@@ -50,7 +56,7 @@ class _Reader(Generic[Output]):
 
     def _running(self) -> Coroutine[Any, Any, RunResult[Output]]:
         if self._coroutine is None:
-            run = self._start(self._events)
+            run = self._run = self._start(self._events)
             self._runtime, self._coroutine = run.runtime, run.execute()
             self._hosts_token, run.runtime.token = run.runtime.token, self._leaving
             if self._hosts_token is not None:
@@ -59,9 +65,17 @@ class _Reader(Generic[Output]):
 
     def _failed(self, error: BaseException) -> None:
         """An error of ours waits behind the events before it; an interruption does not."""
-        self._ending = error if isinstance(error, AgentError) else AbortError()
-        if error is not self._ending:
-            raise error
+        if isinstance(error, AgentError):
+            self._ending = error
+            return
+        self._ending = (self._run and self._run.stopped_with) or self._left_unseen()
+        raise error
+
+    def _left_unseen(self) -> AbortError:
+        """The error for a run that has not told us how it stands."""
+        error = AbortError(side_effect_state="unknown", retryable=False)
+        error.run_id, error.resumable = self.run_id, True
+        return error
 
     def _outcome(self) -> RunResult[Output]:
         if isinstance(self._ending, BaseException):
@@ -74,7 +88,7 @@ class _Reader(Generic[Output]):
             self._runtime.aborted = True
             self._leaving.cancel()
         elif self._ending is None:
-            self._ending = AbortError()
+            self._ending = self._left_unseen() if self._resumes else AbortError()
 
     def _check_text_allowed(self) -> None:
         if self._restart:
@@ -137,6 +151,30 @@ class Stream(_Reader[Output]):
                 workers.submit(self.close)
 
 
+class _Finished(RunResult[Output]):
+    def __await__(self) -> Generator[Any, None, RunResult[Output]]:
+        yield from ()
+        return RunResult(*attrs.astuple(self, recurse=False))
+
+
+class _Unfinished:
+    def __init__(self, finish: Callable[[], Coroutine[Any, Any, Any]]) -> None:
+        self._finish = finish
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._finish().__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in attrs.fields_dict(RunResult):
+            raise AttributeError(name)
+        raise ConflictError(
+            subject="The stream",
+            state="not at its end",
+            remedy="Read it to its end, or await stream.result.",
+            side_effect_state="unknown",
+        )
+
+
 class AsyncStream(_Reader[Output]):
     """A run's events. Leaving the `async with` block before the end cancels the run."""
 
@@ -169,9 +207,11 @@ class AsyncStream(_Reader[Output]):
         return (event.text async for event in self if type(event) is TextDelta)
 
     @property
-    def result(self) -> Awaitable[RunResult[Output]]:
-        """Await it for the finished run, skipping any events not yet read. Raises if it failed."""
-        return self._result()
+    def result(self) -> _Finished[Output]:
+        """The finished run. Raises if it failed. Await it to skip any events not yet read."""
+        if self._ending is None:
+            return cast(_Finished[Output], _Unfinished(self._result))
+        return _Finished(*attrs.astuple(self._outcome(), recurse=False))
 
     async def _result(self) -> RunResult[Output]:
         while self._ending is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from time import time
 
 from surefoot.agent.context import RunContext
 from surefoot.agent.recovery import may_go_again
@@ -61,7 +62,10 @@ def _call_for(run: RunContext, operation_id: str, recorded: Operation | None) ->
     call = Call(recorded)
     if not may_go_again(recorded):
         call.replay(recorded)
-    elif recorded.side_effect_state != "not_started":
+        return call
+    if recorded.status != "approved" and time() > recorded.created_at + run.options.approval_ttl:
+        recorded.decided_by = recorded.decided_at = None  # its approval, if any, has lapsed
+    if recorded.side_effect_state != "not_started":
         run.effects.expect_repeat(operation_id)
         if recorded.delegated and recorded.effect != "read":
             run.delegated_before.add(operation_id)

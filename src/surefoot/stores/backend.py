@@ -19,8 +19,9 @@ class Worth(IntEnum):
     """What a full memory store may drop, lowest first. Databases drop nothing."""
 
     AUDIT = 0
-    UNFINISHED = 1
-    PINNED = 2
+    RESTARTABLE = 1
+    UNFINISHED = 2
+    PINNED = 3
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):

@@ -27,9 +27,9 @@ if hasattr(os, "register_at_fork"):
 class MemoryStore(Store):
     """Keeps at most `max_records` records and `max_bytes` bytes, until the process ends.
 
-    When full, it drops the oldest audit records, then the oldest stopped runs, proposals and
-    unresolved operations. It never drops a session or an idempotency key: once only those are
-    left, new work is refused with `capacity_exceeded`.
+    When full, it drops the oldest audit records, then runs that can simply be run again, then
+    other stopped runs, proposals and unresolved operations. It never drops a session or an
+    idempotency key: once only those are left, new work is refused with `capacity_exceeded`.
     """
 
     durable = False
@@ -43,7 +43,9 @@ class MemoryStore(Store):
         self._bytes = 0
         self._rows: dict[_Key, tuple[Row, Worth]] = {}
         self._logs: dict[_Key, list[bytes]] = {}
-        self._droppable: list[OrderedDict[_Key, None]] = [OrderedDict(), OrderedDict()]
+        self._droppable: list[OrderedDict[_Key, None]] = [
+            OrderedDict() for _ in range(Worth.PINNED)
+        ]
 
     def read(self, kind: str, key: str) -> Row | None:
         with _lock:
@@ -98,11 +100,11 @@ class MemoryStore(Store):
             self._bytes -= sum(map(len, self._logs.pop(key, ())))
 
     def _make_room(self, records: int, changes: Sequence[Change]) -> bool:
-        audit, unfinished = self._droppable
+        audit, *needed = self._droppable
         while len(self._rows) + records > self._max_records or self._bytes > self._max_bytes:
             spared = {(change.row.kind, change.row.key) for change in changes}
             # An audit record goes, however new, before anything that is still needed.
-            oldest = chain(audit, (key for key in unfinished if key not in spared))
+            oldest = chain(audit, (key for key in chain(*needed) if key not in spared))
             if (key := next(oldest, None)) is None:
                 return False
             self._remove(key, with_log=True)

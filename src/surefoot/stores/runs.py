@@ -65,6 +65,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     """Which call of the latest reply this is about; without `message`, it is still open."""
     call: CallSummary | None = None
     effect: EffectNote | None = None
+    options: dict[str, Any] | None = None
+    """Those of a `run` or `resume` that hold for the rest of the run."""
 
 
 class RunHeader(msgspec.Struct, omit_defaults=True):
@@ -85,6 +87,8 @@ class RunHeader(msgspec.Struct, omit_defaults=True):
     calls_spent: int = 0
     restartable: bool = False
     """Whether it stopped in a way that allows starting afresh under the same id."""
+    stopped_by: str | None = None
+    """The code of the error that stopped it last."""
     owner: str | None = None
     holder: str | None = None
     log_length: int = 0
@@ -130,8 +134,10 @@ def run_change(
     worth = Worth.AUDIT
     if header.status == "running":
         header.owner, worth = backend.owner(), Worth.PINNED
+    elif header.status == "stopped" and header.session_id is not None:
+        worth = Worth.PINNED
     elif header.status == "stopped":
-        worth = Worth.UNFINISHED if header.session_id is None else Worth.PINNED
+        worth = Worth.RESTARTABLE if header.restartable else Worth.UNFINISHED
     key = digest(header.run_id)
     body = encode(msgspec.structs.replace(header, log_length=header.log_length + len(entries)))
     row = Row("run", key, header.revision + 1, header.status, time(), body)
