@@ -1,6 +1,7 @@
 """The cost of `execute` beside a bare hand-off to a worker thread, and of a large catalogue."""
 
 import asyncio
+import os
 import random
 import statistics
 import time
@@ -75,5 +76,8 @@ def catalogue():
 
 
 if __name__ == "__main__":
+    # Waking another core doubles the cost of a bare hand-off, which would flatter the ratio.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     asyncio.run(dispatch())
     catalogue()

@@ -164,8 +164,8 @@ CALL_RULES: dict[str, Rule] = {
     "deps": Rule(None, lambda value: True, "anything"),
     "principal": NAME,
 }
-# Only for advice on an option that is in the wrong place, or has another library's name.
 _PER_CALL = (*CALL_RULES, "session_id", "history", "run_id", "idempotency_key", "facts", "sources")
+# Only for advice on an option that is in the wrong place, or has another library's name.
 _PER_CLIENT = ("name", "instructions", "embedder", "shortlist")
 _KNOWN_ELSEWHERE_AS = {
     "max_tokens": "max_output_tokens",
@@ -215,6 +215,7 @@ class Options:
     listeners: Sequence[Listener] = ()
 
     def __init__(self, given: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
+        vars(self).update(dict.fromkeys(_PER_CALL))  # every call reads these, and a miss is slow
         vars(self).update({name: rule.default for name, rule in rules.items()})
         self._apply({"model": None, **given}, rules)
 

@@ -63,7 +63,7 @@ class Admission:
                 if operation.tool_id.startswith(f"{source.name}."):
                     source._doubt()
         found = await self.catalogue.find(caller.runtime, operation.tool_id)
-        if isinstance(found, AgentError):
+        if not isinstance(found, Tool):
             if expected is not None and isinstance(found, ToolNotFoundError):
                 found = StaleToolError(tool_id=operation.tool_id)
             operation.tool_id = mask_text(operation.tool_id)[:200]

@@ -15,6 +15,7 @@ import atexit
 import os
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from time import monotonic, time
 
 import msgspec
@@ -41,6 +42,7 @@ from surefoot.tools.slots import Slots
 _UNWINDING_SECONDS = 0.04
 """How long a cancelled task or a delegated run gets to clean up before we go on without it."""
 _OVERDUE_SECONDS = 60.0
+_until = attrgetter("until")
 _running_writes: dict[Call, Dispatcher] = {}
 
 
@@ -78,23 +80,23 @@ class Dispatcher:
                 # Others may end while one is recorded, and their wake-up is spent by then.
                 while over := next(filter(_is_over, running), None):
                     running.remove(over)
-                    if over.operation.effect == "write":
+                    if _is_write(over):
                         wrote.append(over)
                     await self._finish(over, caller, None)
-                if waiting and any(_stops_the_rest(call, caller) for call in calls):
+                if waiting and _stop_the_rest(calls, caller):
                     waiting.clear()
                 if not (waiting or running):
                     return
                 runtime.check()
                 if (due := _next_to_start(waiting, running)) is None:
-                    await runtime.wait(min(each.until for each in running))
+                    await runtime.wait(min(map(_until, running)))
                 elif self._slots is None or self._slots.take(runtime.wake):
                     give_up_at = NEVER
                     waiting.remove(due)
                     await self._start(due, caller, running, wrote)
                 elif monotonic() < (give_up_at := min(give_up_at, monotonic() + self._max_wait)):
                     due.operation.stage = "run"
-                    await runtime.wait(min((give_up_at, *(each.until for each in running))))
+                    await runtime.wait(min((give_up_at, *map(_until, running))))
                 else:
                     self._slots.leave(runtime.wake)
                     waiting.remove(due)
@@ -303,16 +305,23 @@ def _signal(call: Call) -> None:
             call.cancel.cancel()
 
 
-def _stops_the_rest(call: Call, caller: Caller) -> bool:
-    if call.halts or call.operation.status == "pending_approval":
-        return True
-    return caller.stop_on_failure and call.error is not None
+def _stop_the_rest(calls: Sequence[Call], caller: Caller) -> bool:
+    for call in calls:
+        failed = caller.stop_on_failure and call.error is not None
+        if failed or call.halts or call.operation.status == "pending_approval":
+            return True
+    return False
 
 
 def _next_to_start(waiting: list[Call], running: list[Call]) -> Call | None:
-    if any(call.operation.effect == "write" for call in running):
-        return next((call for call in waiting if call.operation.effect != "write"), None)
-    return waiting[0] if waiting else None
+    for call in waiting:
+        if call.operation.effect != "write" or not any(map(_is_write, running)):
+            return call
+    return None
+
+
+def _is_write(call: Call) -> bool:
+    return call.operation.effect == "write"
 
 
 def _report_start(call: Call, caller: Caller) -> None:

@@ -124,7 +124,7 @@ def as_data(result: Any) -> tuple[bytes, tuple[Attachment, ...]]:
 def _split_attachments(result: Any) -> tuple[Any, tuple[Attachment, ...]]:
     if isinstance(result, Attachment):
         return "", (result,)
-    if isinstance(result, list | tuple) and Attachment in map(type, result):
+    if isinstance(result, (list, tuple)) and Attachment in map(type, result):
         rest = [each for each in result if not isinstance(each, Attachment)]
         attachments = tuple(each for each in result if isinstance(each, Attachment))
         return ("\n".join(rest) if all(type(each) is str for each in rest) else rest), attachments
@@ -181,4 +181,4 @@ def _says_unanswered(error: BaseException) -> bool:
 
 def passes_through(raised: BaseException | None) -> bool:
     """Whether a handler raised something that is its caller's to see, such as `SystemExit`."""
-    return not isinstance(raised, Exception | asyncio.CancelledError | None)
+    return raised is not None and not isinstance(raised, Exception | asyncio.CancelledError)

@@ -41,8 +41,9 @@ class Slots:
 
     def leave(self, wake: Callable[[], None]) -> None:
         """Stop waiting."""
-        with self._lock:
-            self._advance(wake)
+        if wake in self._queue:  # only its own caller puts it there, so this needs no lock
+            with self._lock:
+                self._advance(wake)
 
     def _advance(self, gone: Callable[[], None] | None) -> None:
         if gone is not None:

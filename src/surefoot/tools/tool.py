@@ -219,7 +219,7 @@ class Tool(Generic[P, R]):
         """Validate JSON `arguments`, and turn them in place into what the function takes."""
         self._validator.check(arguments)
         for name, hint in self._to_build:
-            if name in arguments:
+            if name in arguments and type(arguments[name]) is not hint:
                 arguments[name] = build(arguments[name], hint, (name,))
         return arguments
 
