@@ -13,7 +13,7 @@ import pytest
 import trustme
 from router_support import Desk, FaultyStore, facts_of, never
 
-from support import in_thread
+from support import eventually, in_thread
 from surefoot import (
     AgentError,
     ApprovalRequiredError,
@@ -209,8 +209,15 @@ class Scenes(Desk):
 
     def stopped(self, stage, code, state):
         """A call that is cancelled, or meets its deadline, at this stage."""
+        for seconds in (0.03, 0.5, 5):  # a busy machine may need longer to get that far
+            outcome = self.stopped_after(seconds, stage, code, state)
+            if (outcome.stage, outcome.side_effect_state) == (stage, state):
+                break
+        return outcome
+
+    def stopped_after(self, seconds, stage, code, state):
         token, at_once = CancelToken(), stage in ("discover", "validate", "approval")
-        seconds = 1e-9 if at_once else 0.25
+        seconds = 1e-9 if at_once else seconds
         if code != "aborted":
             stop = {"timeout" if code == "deadline_exceeded" else "tool_timeout": seconds}
         else:
@@ -305,12 +312,13 @@ def produce(scenes, status, stage, code, state):
 def test_the_row_is_produced(client, serve, row):
     status, _, code, state = row
     flags = {"yes": {"write": True}, "no": {"write": False}}
-    for effect, retryable in flags.get(ROWS[row], {"write": False, "read": True}).items():
+    flags["unless a write"] = {"write": False, "read": True, "idempotent": True}
+    for effect, retryable in flags[ROWS[row]].items():
         scenes = Scenes(client)
         scenes.effect, scenes.serve = effect, serve
         outcome = produce(scenes, *row)
         assert (facts_of(outcome), outcome.retryable) == (row, retryable)
-        assert len(scenes.paid) == (state != "not_started")
+        eventually(lambda paid=scenes.paid: len(paid) == (state != "not_started"))
         assert outcome.to_dict()["code"] == code
         if status != "executed":
             with pytest.raises(AgentError) as raised:

@@ -19,7 +19,7 @@ from surefoot import (
     tool,
 )
 from surefoot.stores import MemoryStore
-from surefoot.testing import ScriptedModel, call
+from surefoot.testing import call
 
 ORDER = {"order_id": "1042"}
 VALUE = "private-value"
