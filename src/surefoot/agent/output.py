@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -68,7 +69,7 @@ def output_type_of(hint: Any) -> OutputType | None:
     if hint is None or hint is str:
         return None
     try:
-        return _cached(hint, repr(hint))
+        return _cached(hint, repr(hint)) if isinstance(hint, Hashable) else OutputType(hint)
     except (TypeError, NameError, ValueError) as error:
         problem = str(error)
     raise bad_option("output_type", f"a type that JSON can describe, but {problem}")

@@ -71,16 +71,28 @@ class MemoryStore(Store):
                     resource="the memory store",
                     remedy="prune it, delete sessions, or use a SQLiteStore",
                 )
-            for change in changes:
-                self._apply(change)
+            steps = [(change, self._log_kept(change)) for change in changes]
+            try:
+                for step in steps:
+                    self._apply(*step)
+            except BaseException:  # Ctrl-C must not leave half a write
+                for step in steps:
+                    self._apply(*step)
+                self._bytes = sum(len(row.body) for row, _ in self._rows.values())
+                self._bytes += sum(len(entry) for log in self._logs.values() for entry in log)
+                raise
             self._make_room(0, changes)
             return True
 
-    def _apply(self, change: Change) -> None:
+    def _log_kept(self, change: Change) -> int:
+        log = None if change.clear_log else self._logs.get((change.row.kind, change.row.key))
+        return len(log) if log else 0
+
+    def _apply(self, change: Change, log_kept: int) -> None:
+        """Doing this twice comes to the same."""
         row = change.row
         key = (row.kind, row.key)
-        if key in self._rows:
-            self._remove(key, with_log=change.delete or change.clear_log)
+        self._remove(key, with_log=change.delete or change.clear_log)
         if change.delete:
             return
         self._rows[key] = (row, change.worth)
@@ -88,24 +100,26 @@ class MemoryStore(Store):
         if change.worth is not Worth.PINNED:
             self._droppable[change.worth][key] = None
         if change.append:
-            self._logs.setdefault(key, []).extend(change.append)
+            self._logs.setdefault(key, [])[log_kept:] = change.append
             self._bytes += sum(map(len, change.append))
 
     def _remove(self, key: _Key, *, with_log: bool) -> None:
-        row, worth = self._rows.pop(key)
-        self._bytes -= len(row.body)
-        if worth is not Worth.PINNED:
-            del self._droppable[worth][key]
-        if with_log:
-            self._bytes -= sum(map(len, self._logs.pop(key, ())))
+        if (stored := self._rows.get(key)) is not None:
+            row, worth = stored
+            if worth is not Worth.PINNED:
+                self._droppable[worth].pop(key, None)
+            del self._rows[key]
+            self._bytes -= len(row.body)
+        if with_log and key in self._logs:
+            self._bytes -= sum(map(len, self._logs.pop(key)))
 
     def _make_room(self, records: int, changes: Sequence[Change]) -> bool:
-        audit, *needed = self._droppable
         while len(self._rows) + records > self._max_records or self._bytes > self._max_bytes:
-            spared = {(change.row.kind, change.row.key) for change in changes}
             # An audit record goes, however new, before anything that is still needed.
-            oldest = chain(audit, (key for key in chain(*needed) if key not in spared))
-            if (key := next(oldest, None)) is None:
+            if (key := next(iter(self._droppable[Worth.AUDIT]), None)) is None:
+                spared = {(change.row.kind, change.row.key) for change in changes}
+                key = next((key for key in chain(*self._droppable) if key not in spared), None)
+            if key is None:
                 return False
             self._remove(key, with_log=True)
         return True
