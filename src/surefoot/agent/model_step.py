@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import attrs
 
 from surefoot import events
+from surefoot.agent.budget import Budget
 from surefoot.agent.context import RunContext
 from surefoot.agent.guardrails import guarded
 from surefoot.agent.history import with_unique_ids
 from surefoot.agent.window import Window, estimate_tokens
 from surefoot.errors.options import bad_option
-from surefoot.messages import Message, Usage
+from surefoot.messages import Message
 from surefoot.providers.chain import ModelCall
-from surefoot.providers.contract import ModelRequest
+from surefoot.providers.contract import ModelReply, ModelRequest
 from surefoot.redaction import sendable
 from surefoot.stores.runs import Entry
 from surefoot.tools.catalogue import Snapshot
@@ -30,7 +32,7 @@ class ModelStep:
         options = run.options
         self._run = run
         self._streaming = run.runtime.outbox is not None
-        self.call = ModelCall(options.chain, run.runtime, run.reporter, self._spend)
+        self.call = ModelCall(options.chain, run.runtime, run.reporter, partial(_spend, run.budget))
         self.call.restart = bool(options.restart)
         self.call.unchecked = bool(options.output_guardrails)
         may_repair = run.output_type is not None and options.max_output_retries > 0
@@ -40,19 +42,18 @@ class ModelStep:
         self._cache: dict[Any, Any] = {}
         limits = (options.max_history_messages, options.max_history_tokens)
         self._window = Window(run.state.prompt_index, *limits) if any(limits) else None
-        self._sent: Sequence[Message] = ()
 
     async def ask(self, offered: Snapshot, *, repairing: bool) -> None:
         """Add the next reply to the run."""
         run, options, state = self._run, self._run.options, self._run.state
-        self._sent = state.messages
+        sent: Sequence[Message] = state.messages
         if self._window is not None:
             if self._window.slide(state.messages):
                 self._cache = {}
-            self._sent = self._window.view(state.messages)
+            sent = self._window.view(state.messages)
         request = ModelRequest(
             self._instructions,
-            self._sent,
+            sent,
             offered.specs,
             # Some servers honour a schema only when no tool can be called.
             "none" if repairing else self._tool_choice(offered),
@@ -86,8 +87,9 @@ class ModelStep:
         # Forcing a tool on every turn would never let the model answer.
         return "auto" if self._run.state.turns and choice != "none" else choice
 
-    def _spend(self, usage: Usage, reply: Message) -> None:
-        budget, tokens = self._run.budget, usage.total_tokens
-        if tokens is None and budget.counts_tokens:  # a silent provider must not be a free one
-            tokens = sum(map(estimate_tokens, (*self._sent, reply)))
-        budget.spend_tokens(usage, tokens or 0)
+
+def _spend(budget: Budget, request: ModelRequest, reply: ModelReply) -> None:
+    tokens = reply.usage.total_tokens
+    if tokens is None and budget.counts_tokens:  # a silent provider must not be a free one
+        tokens = sum(map(estimate_tokens, (*request.messages, reply.message)))
+    budget.spend_tokens(reply.usage, tokens or 0)

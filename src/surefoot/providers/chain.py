@@ -20,7 +20,6 @@ import attrs
 from surefoot import events
 from surefoot.errors import AgentError, Attempt, OutputTruncatedError, ProviderError
 from surefoot.errors.foreign import adopt, as_agent_error
-from surefoot.messages import Message, Usage
 from surefoot.providers.contract import Model, ModelReply, ModelRequest, Send
 from surefoot.providers.limits import check_call_count
 from surefoot.redaction import mask_text
@@ -61,7 +60,7 @@ class ModelCall:
         chain: Chain,
         runtime: Runtime,
         reporter: Reporter,
-        on_usage: Callable[[Usage, Message], None] | None = None,
+        on_usage: Callable[[ModelRequest, ModelReply], None] | None = None,
     ) -> None:
         self._chain = chain
         self._runtime = runtime
@@ -127,7 +126,7 @@ class ModelCall:
                 self._runtime.check()
             try:
                 send = send or model.prepare(request)
-                return await self._attempt(model, send)
+                return await self._attempt(model, request, send)
             except Exception as raised:
                 error = as_agent_error(raised)
             error.side_effect_state = "not_started"
@@ -157,12 +156,12 @@ class ModelCall:
                 )
             await self._runtime.sleep(0 if backoff_skippers else delay)
 
-    async def _attempt(self, model: Model, send: Send) -> ModelReply:
+    async def _attempt(self, model: Model, request: ModelRequest, send: Send) -> ModelReply:
         started = monotonic()
         reply = await send(self._runtime, self, self._chain.model_timeout or NEVER)
         message = reply.message
         if self._on_usage is not None:
-            self._on_usage(reply.usage, message)
+            self._on_usage(request, reply)
         check_call_count(len(message.tool_calls))
         error: AgentError
         if reply.finish == "length":
