@@ -80,7 +80,8 @@ def versions(session):
 def benchmarks(session):
     """CPU beside other frameworks, which are installed only here, and the smaller benchmarks."""
     session.install(*EVERYTHING, "--group", "peers", "--compile-bytecode")
-    session.run("python", "benchmarks/compare.py", *session.posargs)
+    chart = ("--chart", "docs/performance.svg")
+    session.run("python", "benchmarks/compare.py", *(session.posargs or chart))
     if not session.posargs:
-        for name in ("router", "mcp_overhead", "codegen"):
+        for name in ("shares", "router", "mcp_overhead", "codegen"):
             session.run("python", f"benchmarks/{name}.py")

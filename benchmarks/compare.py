@@ -122,11 +122,13 @@ def ours_only(bench, workloads):
 
 
 def tenfold(bench, pairs):
-    heading("Workload", "ms", "ms at ten times the size", "Growth", "Peak MB", "at ten times")
+    heading("Workload", "ms", "ms, tenfold", "Growth", "httpx's growth", "Peak MB", "MB, tenfold")
     for pair in pairs:
-        small, large = (bench.row(each, ["ours"])["ours"] for each in pair)
-        times = map(number, (small["ms"], large["ms"], large["ms"] / small["ms"]))
-        line(pair[0].name.removesuffix(" x1"), *times, f"{small['mb']:.0f}", f"{large['mb']:.0f}")
+        small, large = rows = [bench.row(each, ["ours", "bare_httpx"]) for each in pair]
+        growth = [number(large[each]["ms"] / small[each]["ms"]) for each in small]
+        times = [number(row["ours"]["ms"]) for row in rows]
+        peaks = [f"{row['ours']['mb']:.0f}" for row in rows]
+        line(pair[0].name.removesuffix(" x1"), *times, *growth, *peaks)
 
 
 def draw(ratios, path):
@@ -149,7 +151,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=[""], nargs="+", help="parts of workload names")
     parser.add_argument("--contenders", default=list(LABELS), nargs="+", choices=LABELS)
-    parser.add_argument("--rounds", default=3, type=int)
+    parser.add_argument("--rounds", default=5, type=int)
     parser.add_argument("--chart", help="where to write the chart")
     options = parser.parse_args()
 

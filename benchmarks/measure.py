@@ -22,7 +22,7 @@ BUSY_SECONDS = 0.4
 GIVE_UP_SECONDS = 40
 
 
-def measure(contender, workload, origins):
+def measure(contender, workload, origins, seconds=BUSY_SECONDS):
     tools, calls = make_tools(workload)
     run = contender.build(workload.url(origins), workload, tools, make_history(workload))
     if run is None:
@@ -50,7 +50,7 @@ def measure(contender, workload, origins):
 
     batch(1)  # connections, lazy imports and caches
     runs, started = 0, time.process_time()
-    while (spent := time.process_time() - started) < BUSY_SECONDS:
+    while (spent := time.process_time() - started) < seconds:
         runs += batch(max(runs // 2, 1))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {"ms": spent / runs * 1000, "mb": peak}

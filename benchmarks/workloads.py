@@ -68,18 +68,17 @@ OURS_ONLY = [
     *on_both("2,000-message session", history=2000, extra="session"),
     *on_both("Router.call", turns=1, extra="router"),
     *on_both("A 401, raised and redacted", turns=-1, extra="error"),
-    CROWD._replace(name="500 runs at once, async", at_once=500),
-    CROWD._replace(name="5,000 runs at once, async", at_once=5000),
 ]
 TENFOLD = [
     [Workload(f"{name} x{factor}", **{**fixed, field: size * factor}) for factor in (1, 10)]
     for name, field, size, fixed in (
         ("50 tool turns", "turns", 50, {}),
         ("1,000 deltas", "deltas", 1000, {}),
-        ("200 tools", "tools", 200, {"turns": 1, "dialect": "anthropic"}),
+        ("200 tools", "tools", 200, {"turns": 1}),
         ("1 MB tool result", "result_bytes", 10**6, {"turns": 1}),
         ("300 kB streamed argument", "argument_bytes", 300_000, {"turns": 1, "deltas": 1}),
         ("2,000-message history", "history", 2000, {}),
+        ("500 runs at once", "at_once", 500, {"is_async": True, "turns": 2, "delay_ms": 50}),
     )
 ]
 

@@ -80,9 +80,11 @@ def build(url, workload, tools, history):
 def _store_with_session(history):
     from surefoot.testing import ScriptedModel
 
-    agent = surefoot.Agent(model=ScriptedModel(*(text for _, text in history[1::2])))
+    model = ScriptedModel(*(text for _, text in history[1::2]))
+    agent = surefoot.Agent(model=model)
     for _, text in history[::2]:
         agent.run(text, session_id="s")
+        model.requests[-1] = None  # keeping them all would be most of the peak memory
     return agent.store
 
 
