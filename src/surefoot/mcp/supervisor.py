@@ -205,14 +205,11 @@ class Supervisor:
             partial(self._handle, remote),
             {"effect": remote.claimed_effect if self._trusted else "write"},
         )
-        return remote, tool._in_source(self._name)._variant(_untrusted=not self._trusted)
+        tool = tool._variant(_untrusted=not self._trusted, _on_helper_loop=True)
+        return remote, tool._in_source(self._name)
 
     async def _handle(self, remote: Remote, arguments: dict[str, Any]) -> Any:
-        loop, call = helper_loop.get(), self._call(remote, arguments)
-        if asyncio.get_running_loop() is loop:
-            return value_of(remote, await call)
-        result = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))
-        return value_of(remote, result)
+        return value_of(remote, await self._call(remote, arguments))
 
     async def _call(
         self, remote: Remote, arguments: dict[str, Any]

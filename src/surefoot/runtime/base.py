@@ -106,9 +106,16 @@ class Runtime(ABC):
         if self.outbox:
             await _hand_over()
 
-    def start(self, call: Callable[[], Any], *, is_async: bool, inline: bool = False) -> Job:
+    def start(
+        self,
+        call: Callable[[], Any],
+        *,
+        is_async: bool,
+        inline: bool = False,
+        on_helper_loop: bool = False,
+    ) -> Job:
         """Start foreign code with the caller's contextvars. Its end calls `wake`."""
-        job = Job(call, self.wake, self.loop)
+        job = Job(call, self.wake, None if on_helper_loop else self.loop)
         if is_async:
             job.run_on_loop()
         elif inline and self.loop is None:

@@ -182,7 +182,12 @@ class Dispatcher:
                 finish = finished_async if tool._is_async else finished
                 handler = partial(finish, tool._bind(call.values, context), self._max_result_bytes)
                 with caller.reporter.around_tool(operation.operation_id):
-                    call.job = runtime.start(handler, is_async=tool._is_async, inline=tool.inline)
+                    call.job = runtime.start(
+                        handler,
+                        is_async=tool._is_async,
+                        inline=tool.inline,
+                        on_helper_loop=tool._on_helper_loop,
+                    )
             except AgentError as error:
                 # Stopped while the intent was written, or out of threads: take the intent back.
                 call.started = 0.0

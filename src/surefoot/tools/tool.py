@@ -102,6 +102,8 @@ class Tool(Generic[P, R]):
     _untrusted = False
     """Needs approval unless the client has a policy."""
     _delegates = False
+    _on_helper_loop = False
+    """Whether its handler needs the helper loop, even under an async client."""
     _takes_context = False
     """For a raw handler: whether it takes a `ToolContext` after its arguments."""
     _signature: Signature | None = None
