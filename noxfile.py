@@ -54,7 +54,9 @@ def breaking(session):
     base = session.posargs[0] if session.posargs else "HEAD^"
     old = os.path.join(session.create_tmp(), "errors.yaml")
     with open(old, "wb") as file:
-        subprocess.run(["git", "show", f"{base}:{CATALOGUE}"], stdout=file, check=True)
+        shown = subprocess.run(["git", "show", f"{base}:{CATALOGUE}"], stdout=file)
+    if shown.returncode:  # a first commit, or a shallow clone
+        (session.error if session.posargs else session.skip)(f"{base} has no catalogue here")
     session.run("surefoot-codegen", CATALOGUE, "--against", old)
 
 

@@ -72,7 +72,8 @@ def _run(options: argparse.Namespace) -> int:
         return 1
     written = [] if options.check else output.write(outputs)
     report = [f"{path}: {'written' if path in written else 'up to date'}" for path in outputs]
-    _show(report or [f"{options.spec}: valid; no output was asked for"], sys.stdout)
+    verdict = "no breaking change" if options.against else "no output was asked for"
+    _show(report or [f"{options.spec}: valid; {verdict}"], sys.stdout)
     return 0
 
 
