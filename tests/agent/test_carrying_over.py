@@ -8,8 +8,8 @@ from decimal import Decimal
 import pytest
 from bank import Bank, outage, stops, told
 
-from support import in_thread
-from surefoot import Agent, AsyncAgent, Block, CancelToken, Tool, tool
+from support import eventually, in_thread
+from surefoot import Agent, AsyncAgent, Block, CancelToken, RequireApproval, Tool, tool
 from surefoot.stores import MemoryStore
 from surefoot.testing import ScriptedModel, call, hang
 
@@ -22,7 +22,9 @@ class Total:
 def test_a_runs_own_options_hold_on_another_worker(client, store):
     bank, model = Bank(), ScriptedModel(outage(), call("pay", amount=1), call("pay", amount=2))
     first, second = (client.agent(model=model, tools=bank.tools, store=store) for _ in range(2))
-    error = stops("overloaded", first.run, "Go", instructions="Be careful", max_tool_calls=1)
+    error = stops(
+        "overloaded", first.run, "Go", instructions="Be careful", max_tool_calls=1, output_type=str
+    )
     stops("budget_exceeded", second.resume, error.run_id)
     assert (bank.paid, model.requests[-1].instructions) == ([1], "Be careful")
 
@@ -62,17 +64,17 @@ def test_a_taken_run_id_says_how_that_run_stands(client, store):
 def test_an_unknown_write_is_known_in_another_spelling(client, raw):
     paid = []
 
-    def pay(amount: Decimal, currency: str = "USD") -> str:
+    def pay(amount: Decimal, currency: str = "USD", tags: list[str] = ()) -> str:
         paid.append(currency)
         raise KeyError
 
     amounts = ("5.0", "5.00")
     if raw:
-        schema = {"properties": {"currency": {"default": "USD"}}}
+        schema = {"properties": {"currency": {"default": "USD"}, "tags": {"default": []}}}
         pay, amounts = Tool.from_schema("pay", "", schema, lambda a, f=pay: f(**a)), (5, 5.0)
     model = ScriptedModel(
         call("pay", amount=amounts[0]),
-        call("pay", amount=amounts[1], currency="USD"),
+        call("pay", amount=amounts[1], currency="USD", tags=[]),
         call("pay", amount=amounts[0], currency="EUR"),
         "Sorry",
     )
@@ -115,11 +117,45 @@ def test_a_stopped_delegates_writes_are_told_and_not_repeated(client, store):
     assert (told(result.messages)[0]["hint"], bank.paid) == ("It had already run: pay", [1])
 
 
-def test_a_router_reports_its_delegates_unknown_write(client):
-    model = ScriptedModel(call("crash", amount=1), "Hm")
-    router = client.router(tools=[Agent(model=model, tools=Bank().tools).as_tool()])
-    outcome = router.execute("agent", {"request": "Pay"})
-    assert (outcome.status, outcome.side_effect_state) == ("failed", "unknown")
+@pytest.mark.parametrize("name", ["crash", "refund"])
+def test_a_router_holds_the_key_of_a_delegate_that_left_something_open(client, store, name):
+    model = ScriptedModel(call(name, amount=1), "Hm")
+    router = client.router(tools=[Agent(model=model, tools=Bank().tools).as_tool()], store=store)
+    first, again = (router.execute("agent", {"request": "Pay"}, idempotency_key="k") for _ in "12")
+    assert (first.status, first.side_effect_state, again.replayed) == ("failed", "unknown", True)
+    assert [each.id for each in router.unresolved()] == [first.operation_id]
+
+
+def test_a_router_does_not_approve_past_a_runs_unknown_write(client, store):
+    bank, model = Bank(), ScriptedModel([call("crash", amount=1), call("crash", amount=1)])
+    shared = {"tools": bank.tools, "store": store, "policy": lambda _: RequireApproval()}
+    proposals = stops("approval_required", client.agent(model=model, **shared).run, "Go").proposals
+    router = client.router(**shared)
+    codes = [router.approve(each.id, by="dana").code for each in proposals]
+    assert (codes, bank.paid) == (["tool_execution_error", "outcome_unknown"], [1])
+    assert router.pending() == proposals[1:]
+
+
+def test_a_late_write_that_the_model_has_read_may_be_made_anew(client, store):
+    bank, token, wire = Bank(), CancelToken(), call("wire", amount=1)
+    agent = client.agent(model=ScriptedModel(wire, wire, "Done"), tools=bank.tools, store=store)
+    running = in_thread(stops, "aborted", agent.run, "Go", session_id="s", cancel=token)
+    assert bank.wiring.wait(10)
+    token.cancel()
+    running.result(10)
+    bank.release.set()
+    eventually(lambda: not agent.unresolved())
+    assert told(agent.run("Once more", session_id="s").messages) == ["moved 1", "moved 1"]
+
+
+def test_an_awaitable_that_a_tool_returns_is_part_of_it(client):
+    async def fail():
+        raise ConnectionError
+
+    async def pay():
+        return asyncio.gather(fail())
+
+    assert client.router(tools=[pay]).execute("pay").side_effect_state == "unknown"
 
 
 def test_an_outage_does_not_push_a_proposal_out_of_memory(client):

@@ -8,7 +8,7 @@ from strict_vendors import Anthropic, Chat, Gemini, Responses
 
 from support import ask, in_thread
 from surefoot import Agent, CancelToken, ContextLengthExceededError, Message, Tool, ToolCall
-from surefoot.testing import ScriptedModel, call, delay
+from surefoot.testing import ScriptedModel, call, delay, hang
 
 
 def texts(messages):
@@ -135,8 +135,11 @@ def test_retrying_a_retryable_error_does_not_double_the_prompt(client, store):
 
 
 def test_a_prompt_that_was_never_answered_stays_and_is_marked(client, store):
-    agent = client.agent(model=ScriptedModel(outage(), echo), store=store)
-    stops("overloaded", agent.run, "Write a poem", session_id="s")
+    token = CancelToken()
+    model = ScriptedModel(outage(), lambda _: token.cancel() or hang(), echo)
+    agent = client.agent(model=model, store=store)
+    stops("overloaded", agent.run, "Lost to an outage", session_id="s")
+    stops("aborted", agent.run, "Write a poem", session_id="s", cancel=token)
     messages = agent.run("Shorter", session_id="s").messages
     assert texts(messages[::2]) == ["Write a poem", "Shorter"]
     assert "stopped before it was answered" in messages[1].text

@@ -30,6 +30,7 @@ from surefoot import (
 )
 from surefoot.errors import InternalError, RateLimitError
 from surefoot.mcp import MCPServer, asgi_app
+from surefoot.testing import ScriptedModel, call
 from surefoot_codegen.cli import main as codegen
 
 PICTURE = Attachment("image/png", b"\x89PNG")
@@ -290,3 +291,16 @@ def test_the_official_client_calls_serve_on_both_transports(mode):
     with listening([sys.executable, "-c", CHATTY, str(port)], port):
         _, result = officially(f"http://127.0.0.1:{port}/mcp", mode, greeting)
     assert result.content[0].text == "Hello, Dana"
+
+
+def test_lost_contact_behind_the_server_refuses_the_whole_tool(host, client):
+    paid = []
+
+    def pay(note: str):
+        paid.append(note)
+        raise httpx.ReadTimeout("the bank is silent")
+
+    model = ScriptedModel(call("bank.pay", note="first"), call("bank.pay", note="retry"), "Unsure")
+    bank = MCPServer.http("bank", host([pay]), trusted=True)
+    result = client.agent(model=model, tools=[bank]).run("Pay")
+    assert (paid, result.steps[1].tool_results[0].code) == (["first"], "outcome_unknown")

@@ -18,14 +18,18 @@ _DATA = (
     *("max_history_messages", "max_history_tokens"),
     *("temperature", "max_output_tokens", "reasoning_effort", "prompt_cache"),
 )
-_CODE = ("output_type", "output_guardrails")
+_CODE: dict[str, Any] = {"output_type": None, "output_guardrails": []}
+_NOT_STORED = "code"
 _MOST_RUNS = 1024
 
 
 def storable_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What the run's log keeps of `given`. Of code, that is only the option's name."""
+    """What the run's log keeps of `given`. Of code, that is only that there was some."""
     kept = {name: mask(given[name]) for name in _DATA if name in given}
-    return kept | {name: None for name in _CODE if name in given}
+    for name, nothing in _CODE.items():
+        if name in given:
+            kept[name] = nothing if given[name] in (None, str, [], ()) else _NOT_STORED
+    return kept
 
 
 class StoppedRunCode:
@@ -47,6 +51,6 @@ class StoppedRunCode:
         """The options to resume with. Going on without a guardrail would let through anything."""
         code = {**self._by_run.get(nonce, {}), **given}
         for name in _CODE:
-            if name in stored and name not in code:
+            if stored.get(name) == _NOT_STORED and name not in code:
                 raise bad_option(name, "passed to resume() as it was to run(): code is not stored")
         return {**stored, **code}

@@ -83,6 +83,8 @@ async def _delegate(
         stopped = AbortError(side_effect_state=child.effects.state if child else "unknown")
         raise Reported(stopped, halts=True) from None
     except AgentError as error:
+        if parent is None and error.code == "approval_required":
+            error.side_effect_state = "unknown"  # it may yet run, out of a router's sight
         halts = parent is not None and (child is None or _halts(child, error))
         raise Reported(error, halts=halts) from None
     if parent is None and result.side_effect_state == "unknown":  # no run takes over its effects

@@ -44,9 +44,14 @@ def _mean_the_same(tool: Tool, *calls: Operation) -> bool:
         one, other = (
             defaults | tool._accept(msgspec.json.decode(encode(each.arguments))) for each in calls
         )
-        return one == other
+        return _without_tuples(one) == _without_tuples(other)
     except Exception:  # the tool has changed since, or its values cannot be compared
         return False
+
+
+def _without_tuples(values: dict[str, object]) -> dict[str, object]:
+    # A list's default is often `()`.
+    return {name: list(each) if type(each) is tuple else each for name, each in values.items()}
 
 
 class Effects:
@@ -128,6 +133,7 @@ class Effects:
             if operation := ledger.get(note.operation_id):
                 arguments = _arguments_digest(operation.arguments)
                 self.note(msgspec.structs.replace(note, arguments=arguments))
+                self._told.discard(note.operation_id)
         return [note.tool_id for note in writes]
 
     @property

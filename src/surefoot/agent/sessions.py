@@ -17,7 +17,7 @@ from surefoot.tools.results import approval_required, proposal_of
 
 REFUSALS = ("content_filtered", "context_length_exceeded", "invalid_request")
 """The provider will not take the conversation as it is, so resuming cannot help."""
-_SHORT_RESULT = 1000
+_SHORT = 2000
 _UNANSWERED = "[This was stopped before it was answered. Nothing was done.]"
 
 
@@ -63,7 +63,7 @@ def take(
             _refuse_to_drop_proposals(ledger, earlier.run_id)
         recovery.give_up_open_calls(ledger, state, most_characters)
         messages = _left_behind(state, prompt)
-        session.doubts = [*session.doubts, *state.effects.doubts.values()]
+        session.doubts = [*session.doubts, *state.effects.untold_doubts()]
         earlier.status = "superseded"
         changes.append(runs.run_change(ledger.backend, earlier))
     session.run_id, session.exists = header.run_id, True
@@ -75,18 +75,19 @@ def _left_behind(state: RunState, prompt: Message) -> list[Message]:
     header, messages = state.header, state.messages
     if messages[0] == prompt and (header.restartable or not state.turns):
         return []  # this is its retry
-    if header.stopped_by in REFUSALS:  # sending the same again would fail every later run too
-        return [_shortened(each) for each in messages] if state.turns else []
-    if header.stopped_by == "guardrail_blocked" and not state.turns:
-        return []
-    # Without an answer, the model would take the prompt for one that is still to be acted on.
-    return messages if state.turns else [*messages, Message("assistant", _UNANSWERED)]
+    if not state.turns:
+        if header.stopped_by not in (None, "aborted", "deadline_exceeded"):
+            return []
+        # Without an answer, the model would take the prompt for one that is still to be acted on.
+        return [_shortened(messages[0]), Message("assistant", _UNANSWERED)]
+    if header.stopped_by in REFUSALS:
+        return [_shortened(each) if each.role == "tool" else each for each in messages]
+    return messages
 
 
 def _shortened(message: Message) -> Message:
-    if message.role != "tool":
-        return message
-    return attrs.evolve(message, text=cut(message.text, _SHORT_RESULT), attachments=())
+    """No provider has accepted it, and one that will not would fail every later run too."""
+    return attrs.evolve(message, text=cut(message.text, _SHORT), attachments=())
 
 
 def _waiting_on(ledger: Ledger, run_id: str) -> list[Operation]:

@@ -132,13 +132,14 @@ def _refusal(remote: Remote, result: types.CallToolResult) -> Reported:
     # Of a number that we do not know, we do not know what it says about effects either.
     state = error.side_effect_state if error.number == type(error).number else "unknown"
     told = (result.meta or {}).get(OUTCOME)
+    lost = isinstance(error, NetworkError | AgentTimeoutError)
     if isinstance(told, dict):
+        lost = lost or told.get("cut_off") is True
         state = told.get("side_effect_state", state)
         if isinstance(retryable := told.get("retryable"), bool):
             error.retryable = retryable
     error.side_effect_state = "completed" if state == "completed" else "unknown"
-    lost = state == "unknown" and isinstance(error, NetworkError | AgentTimeoutError)
-    return Reported(error, cut_off=lost, status="failed")
+    return Reported(error, cut_off=lost and state == "unknown", status="failed")
 
 
 def _module_error(data: Any, text: str) -> ModuleError | None:

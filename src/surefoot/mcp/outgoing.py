@@ -103,7 +103,8 @@ def failure(outcome: ExecutionResult) -> types.CallToolResult:
         shape["error"] += ". The server's host decides; calling again only asks again"
         shape["metadata"] = {"proposal_id": outcome.proposal.id}
     facts = ("operation_id", "status", "side_effect_state", "retryable")
-    return _error_result(shape, {name: getattr(outcome, name) for name in facts})
+    told = {name: getattr(outcome, name) for name in facts}
+    return _error_result(shape, told | {"cut_off": "cut_off" in outcome.error.details})
 
 
 def crash() -> types.CallToolResult:

@@ -18,6 +18,7 @@ from surefoot.errors import (
     ConflictError,
     NeedsInputError,
     NoMatchError,
+    OutcomeUnknownError,
     RouterOperationError,
 )
 from surefoot.errors.foreign import as_agent_error
@@ -145,6 +146,10 @@ class Routing(Caller):
                 state="an agent's, for a tool that this router lacks",
                 remedy="Approve it on the agent.",
             )
+        if operation.run_id and operation.effect == "write":  # as its own run would refuse it
+            for doubt in await self.stored(self.ledger.unresolved):
+                if (doubt.run_id, doubt.tool_id) == (operation.run_id, operation.tool_id):
+                    raise OutcomeUnknownError(tool_id=doubt.tool_id, operation_id=doubt.id)
         # The decision is stored with the intent, so a crash before that leaves it pending.
         if operation.status == "pending_approval":
             operation.status, operation.decided_by, operation.decided_at = "approved", by, time()

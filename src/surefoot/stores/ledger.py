@@ -110,7 +110,7 @@ class Operation(msgspec.Struct, omit_defaults=True):
         return (
             self.side_effect_state == "unknown"
             and self.effect != "read"
-            and not self.delegated
+            and not (self.delegated and self.run_id)
             and self.status not in HELD
         )
 
@@ -152,7 +152,9 @@ def _change(operation: Operation) -> Change:
     elif operation.is_unresolved:
         shelf, worth = "unresolved", Worth.UNFINISHED
     else:
-        shelf, worth = "settled", Worth.AUDIT
+        # A session may still have to learn how one of its unknown writes was reconciled.
+        is_awaited = operation.reconciled_at and operation.run_id
+        shelf, worth = "settled", Worth.UNFINISHED if is_awaited else Worth.AUDIT
     if operation.binds_key:
         worth = Worth.PINNED
     now = operation.updated_at = time()

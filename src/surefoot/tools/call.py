@@ -89,6 +89,8 @@ class Call:
         if (operation.effect == "write" and state != "not_started") or operation.binds_key:
             error.retryable = False
         error.details["operation_id"] = operation.operation_id
+        if operation.cut_off:
+            error.details["cut_off"] = True
         operation.error = error.to_dict()
         self.error, self.settled = error, True
 

@@ -1,6 +1,6 @@
 """Finishing what a handler left undone, so that it is not `executed` before its work has run.
 
-A returned coroutine is awaited and a returned iterator is read, as part of the handler: on its
+A returned awaitable is awaited and a returned iterator is read, as part of the handler: on its
 thread or task, under its timeout.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from types import CoroutineType
 from typing import Any
 
 from surefoot.errors import LimitExceededError
@@ -19,7 +18,7 @@ from surefoot.tools.tool import Reported
 def finished(handler: Callable[[], Any], limit: int) -> Any:
     """What a `def` handler comes to, or a coroutine that will."""
     result = handler()
-    if isinstance(result, CoroutineType) or hasattr(type(result), "__anext__"):
+    if hasattr(type(result), "__await__") or hasattr(type(result), "__anext__"):
         return _awaited(result, limit)
     return _drained(result, limit)
 
@@ -30,7 +29,7 @@ async def finished_async(handler: Callable[[], Any], limit: int) -> Any:
 
 
 async def _awaited(result: Any, limit: int) -> Any:
-    while isinstance(result, CoroutineType):
+    while hasattr(type(result), "__await__"):
         result = await result
     if not hasattr(type(result), "__anext__"):
         return _drained(result, limit)
