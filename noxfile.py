@@ -74,7 +74,8 @@ def versions(session):
     if session.python == "3.11":
         declared = nox.project.load_toml("pyproject.toml")["project"]
         needs = declared["dependencies"] + sum(declared["optional-dependencies"].values(), [])  # noqa: RUF017
-        session.install(*(need.split(",")[0].replace(">=", "==") for need in needs))
+        lowest = [need.split(",")[0].replace(">=", "==") for need in needs]
+        session.install(*lowest, "opentelemetry-sdk")  # its version must match the API's
     session.run("pytest", "-q", *session.posargs)
 
 

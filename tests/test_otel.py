@@ -135,6 +135,7 @@ def test_a_run_nests_under_the_callers_span(client, serve, spans, streamed):
 
 
 def test_names_are_those_of_the_conventions(client, serve, spans, dialect):
+    pytest.importorskip("opentelemetry.semconv.version", minversion="0.67b0")
     server = serve(call("refund", order_id="7"), reply("Done.", usage=Usage(9, 8, 3, 2, 1)))
     tracer = OpenTelemetryTracer(spans.provider, content=True)
     client.agent(model=server.model(dialect), tools=[refund], on_event=tracer).run("Hi")
