@@ -41,8 +41,7 @@ class Resume:
     """In place of a prompt: the run to go on with."""
 
     def __init__(self, run_id: str | None) -> None:
-        require_name("run_id", run_id)
-        self.run_id = str(run_id)
+        self.run_id = require_name("run_id", run_id)
 
 
 class AgentCore(Core):

@@ -15,7 +15,7 @@ from surefoot.agent.run import Run
 from surefoot.errors import AbortError, AgentError, ConflictError
 from surefoot.errors.options import bad_option
 from surefoot.events import Event, TextDelta
-from surefoot.runtime import CancelToken, Runtime
+from surefoot.runtime import CancelToken
 from surefoot.runtime.aio import until_handover
 from surefoot.runtime.threads import workers
 
@@ -33,7 +33,6 @@ class _Reader(Generic[Output]):
         self._start = start
         self._events: deque[Event] = deque()
         self._run: Run | None = None
-        self._runtime: Runtime | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Output]] | None = None
         self._ending: RunResult[Output] | BaseException | None = None
         self._moving = threading.Lock()
@@ -57,7 +56,7 @@ class _Reader(Generic[Output]):
     def _running(self) -> Coroutine[Any, Any, RunResult[Output]]:
         if self._coroutine is None:
             run = self._run = self._start(self._events)
-            self._runtime, self._coroutine = run.runtime, run.execute()
+            self._coroutine = run.execute()
             self._hosts_token, run.runtime.token = run.runtime.token, self._leaving
             if self._hosts_token is not None:
                 self._hosts_token._subscribe(self._leaving.cancel)
@@ -84,8 +83,8 @@ class _Reader(Generic[Output]):
         return self._ending
 
     def _abort(self) -> None:
-        if self._runtime is not None:
-            self._runtime.aborted = True
+        if self._run is not None:
+            self._run.runtime.aborted = True
             self._leaving.cancel()
         elif self._ending is None:
             self._ending = self._left_unseen() if self._resumes else AbortError()
@@ -146,7 +145,7 @@ class Stream(_Reader[Output]):
         self.close()
 
     def __del__(self) -> None:
-        if self._ending is None and self._runtime is not None:
+        if self._ending is None and self._run is not None:
             with suppress(AgentError):  # not here: the collector may have interrupted a store
                 workers.submit(self.close)
 
@@ -187,8 +186,8 @@ class AsyncStream(_Reader[Output]):
             self._failed(error)
         finally:
             self._end_turn()
-        if self._ending is not None and self._runtime is not None and self._runtime.held_back:
-            raise self._runtime.held_back
+        if self._ending is not None and self._run is not None and self._run.runtime.held_back:
+            raise self._run.runtime.held_back
 
     def __aiter__(self) -> Self:
         return self
@@ -232,6 +231,6 @@ class AsyncStream(_Reader[Output]):
         await self.aclose()
 
     def __del__(self) -> None:
-        if self._ending is None and self._runtime is not None:
+        if self._ending is None and self._run is not None:
             with suppress(RuntimeError):  # its loop has closed
-                self._runtime.start(self.aclose, is_async=True)
+                self._run.runtime.start(self.aclose, is_async=True)

@@ -254,10 +254,11 @@ class Options:
         )
 
 
-def require_name(path: str, value: Any) -> None:
-    """Refuse anything but a string with something in it."""
+def require_name(path: str, value: Any) -> str:
+    """`value`, if it is a string with something in it."""
     if not (isinstance(value, str) and value):
         raise bad_option(path, NAME.expected)
+    return value
 
 
 def check_decision(proposal_id: str, by: str, reason: str | None) -> None:

@@ -6,7 +6,14 @@ also goes by key shape and field name, and is for errors, logs and traces.
 
 from surefoot.redaction.exceptions import earlier_error, redacted_copy, redacted_notes
 from surefoot.redaction.headers import is_secret_header, redact_headers, remember_headers
-from surefoot.redaction.known import REDACTED, holds_secret, mask_text, remember_secret, sendable
+from surefoot.redaction.known import (
+    REDACTED,
+    holds_secret,
+    mask_text,
+    remember_secret,
+    sendable,
+    whole_characters,
+)
 from surefoot.redaction.text import describe, inert, loggable, printable, redact_text
 from surefoot.redaction.values import mask, redact
 
@@ -29,4 +36,5 @@ __all__ = [
     "remember_headers",
     "remember_secret",
     "sendable",
+    "whole_characters",
 ]

@@ -124,8 +124,12 @@ def mask_text(text: str) -> str:
 
 
 def sendable(text: str) -> str:
-    """`text` as it may go to a model: masked, and without half characters, which UTF-8 lacks."""
-    text = mask_text(text)
+    """`text` as it may go to a model: masked, and without half characters."""
+    return whole_characters(mask_text(text))
+
+
+def whole_characters(text: str) -> str:
+    """`text` with U+FFFD in place of any lone surrogate, which UTF-8 cannot carry."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

@@ -24,6 +24,7 @@ from surefoot.providers.contract import ModelRequest
 from surefoot.providers.dialects.reader import Question, Reader
 from surefoot.providers.dialects.schemas import OutputSchema, SchemaRules, tool_schema
 from surefoot.providers.presets import Preset
+from surefoot.redaction import whole_characters
 
 Json = dict[str, Any]
 
@@ -48,7 +49,7 @@ def to_json(value: Any) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         text = json.dumps(value, ensure_ascii=False, default=msgspec.json.decode)
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+        return whole_characters(text).encode()
 
 
 def data_url(attachment: Attachment) -> str:
